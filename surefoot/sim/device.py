@@ -7,8 +7,8 @@ from msgspec import Struct
 
 from surefoot.robots.description import Robot
 from surefoot.robots.signals import Commands, DriveState, LegStatus, Readings, Source
-from surefoot.sim.body import Body
 from surefoot.sim.injection import Cover, FilterSwitch, Injection, Push, Release
+from surefoot.sim.physics.body import Body
 
 
 class Sensors(Struct, kw_only=True):

@@ -14,9 +14,9 @@ from surefoot.robots.signals import Frame, Readings
 from surefoot.runtime.perception import Perception
 from surefoot.runtime.records import Conditions, Inputs, Intent, Mode, Record, Request
 from surefoot.runtime.tick import Tick
-from surefoot.sim.body import as_simulated, make_body
 from surefoot.sim.device import Sensors, SimulatedDevice
 from surefoot.sim.injection import LegFault, Release
+from surefoot.sim.physics.body import as_simulated, make_body
 
 ARMING_PATIENCE = 3.0  # s for a dropped robot to come to rest
 READY_AFTER = 0.5  # s under the policy before time 0

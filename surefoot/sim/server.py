@@ -16,9 +16,9 @@ from surefoot.robots.loading import load_robot
 from surefoot.robots.signals import Commands, DriveMode, Readings, Source
 from surefoot.runtime import realtime
 from surefoot.runtime.safe_stop import SafeStop
-from surefoot.sim.body import make_body
 from surefoot.sim.device import SimulatedDevice
 from surefoot.sim.injection import Injection
+from surefoot.sim.physics.body import make_body
 
 DRIVE_TIMEOUT = 0.1  # s without a command after which the drives damp or brake by themselves
 # Above control, as the physics of a real robot never waits for the computer.

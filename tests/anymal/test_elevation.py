@@ -16,7 +16,7 @@ from surefoot.robots.loading import load_robot
 from surefoot.robots.signals import Readings
 from surefoot.runtime import elevation_mapping
 from surefoot.runtime.elevation_mapping import ElevationMapper, Posture
-from surefoot.sim.legged_body import LeggedBody
+from surefoot.sim.physics.legged_body import LeggedBody
 
 ROBOT = load_robot("anymal", calibrated=False)
 STAND = [0, 0.6, -0.9, 0, 0.6, -0.9, 0, -0.6, 0.9, 0, -0.6, 0.9]

@@ -9,7 +9,7 @@ import torch
 from surefoot.errors import InputError
 from surefoot.policies.model import SHIPPED
 from surefoot.robots.loading import load_robot
-from surefoot.sim.terrain import Box, Terrain
+from surefoot.sim.worlds.terrain import Box, Terrain
 from surefoot.training.risk_averse import camera_trials, gait, trials
 from surefoot.training.risk_averse.controller import Student
 from surefoot.training.risk_averse.ensemble import Guesses

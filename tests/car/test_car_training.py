@@ -8,7 +8,7 @@ import pytest
 from surefoot.policies import car_view
 from surefoot.policies.car_barrier import STEP
 from surefoot.robots.distance_map import DistanceMap
-from surefoot.sim import tracks
+from surefoot.sim.worlds import tracks
 from surefoot.tools.main import main
 from surefoot.training.car import kernels, paper
 

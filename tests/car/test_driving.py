@@ -20,9 +20,9 @@ from surefoot.runtime.autopilot import make_planner
 from surefoot.runtime.records import Mode, Record, Request
 from surefoot.runtime.safe_stop import SafeStop
 from surefoot.runtime.tick import Tick
-from surefoot.sim import tracks
-from surefoot.sim.body import as_simulated
 from surefoot.sim.lockstep import Simulation
+from surefoot.sim.physics.body import as_simulated
+from surefoot.sim.worlds import tracks
 from surefoot.tools.main import main
 
 

@@ -12,7 +12,7 @@ from surefoot.policies import car_view
 from surefoot.robots import maps
 from surefoot.robots.distance_map import DEEPEST, FARTHEST, DistanceMap
 from surefoot.robots.grid import Grid
-from surefoot.sim import tracks
+from surefoot.sim.worlds import tracks
 
 GREY = np.array([[0, 255, 254], [205, 255, 128]], np.uint8)  # the top row first
 FREE = [[False, True, False], [False, True, True]]  # the bottom row first

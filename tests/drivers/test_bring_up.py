@@ -14,7 +14,7 @@ from surefoot.runtime.safe_stop import SafeStop
 from surefoot.runtime.supervisor import OFF_MODES
 from surefoot.sim.emulators.emulator import Activity, Fault
 from surefoot.sim.hil.folder import read_drives
-from surefoot.tools import calibration
+from surefoot.tools.bring_up import calibration
 from surefoot.tools.main import main
 from tests.drivers.whole_robot import Running, emulated
 
@@ -75,7 +75,7 @@ def check(hil, clock, monkeypatch, capsys, file=None):
 
 
 def test_check_measures_each_device_and_names_what_is_wrong(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("surefoot.tools.probe.PATIENCE", 1.5)
+    monkeypatch.setattr("surefoot.tools.bring_up.probe.PATIENCE", 1.5)
     with emulated("solo8", tmp_path) as (hil, clock):
         hil.rig.emulators[1].inject(Fault.UNPLUG)
         hil.rig.emulators[2].inject(Fault.CORRUPT)

@@ -16,8 +16,8 @@ from surefoot.robots.loading import load_robot
 from surefoot.robots.signals import NEVER
 from surefoot.runtime.records import Mode
 from surefoot.runtime.tick import Tick, tick_for
-from surefoot.sim import tracks
 from surefoot.sim.lockstep import Simulation
+from surefoot.sim.worlds import tracks
 from surefoot.tools.main import main
 from tests.support import write_robot
 

@@ -11,8 +11,8 @@ from surefoot.robots import kinematics, rotations
 from surefoot.robots.loading import load_robot
 from surefoot.robots.signals import LegStatus
 from surefoot.runtime.records import Mode, Request
-from surefoot.sim.body import make_body
 from surefoot.sim.lockstep import Simulation
+from surefoot.sim.physics.body import make_body
 from surefoot.tools.main import main
 from tests.support import Scripted, write_robot
 

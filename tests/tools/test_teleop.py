@@ -12,10 +12,10 @@ import pytest
 from surefoot.errors import InputError
 from surefoot.runtime.link.client import Client
 from surefoot.runtime.records import Mode
-from surefoot.tools import gamepad
-from surefoot.tools.gamepad import Gamepad, Layout
 from surefoot.tools.main import main
-from surefoot.tools.terminal import Cue, drive_from_terminal
+from surefoot.tools.operating import gamepad
+from surefoot.tools.operating.gamepad import Gamepad, Layout
+from surefoot.tools.operating.terminal import Cue, drive_from_terminal
 from tests.runtime.link.rig import Rig, make_robot, until
 
 BUTTON, AXIS, INITIAL = 1, 2, 0x80

@@ -13,7 +13,7 @@ from surefoot.training.fault_tolerance import protocol
 from surefoot.training.fault_tolerance.discriminator import Discriminator
 from surefoot.training.fault_tolerance.environment import Failing, Stage
 from surefoot.training.fault_tolerance.settings import DiscriminatorSettings, FaultSettings
-from surefoot.training.networks import ActorCritic
+from surefoot.training.learning.networks import ActorCritic
 from surefoot.training.walking.anatomy import Anatomy
 from surefoot.training.walking.policy import Codec, Policy
 from surefoot.training.walking.settings import Conditions

@@ -5,7 +5,7 @@ import torch
 
 from surefoot.errors import InputError
 from surefoot.robots.loading import load_robot
-from surefoot.sim.terrain import Box, Terrain
+from surefoot.sim.worlds.terrain import Box, Terrain
 from surefoot.training.simulators.flat_ground.simulator import FlatGround
 from surefoot.training.walking.anatomy import Anatomy
 from surefoot.training.walking.settings import PERIOD, Conditions

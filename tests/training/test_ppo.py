@@ -1,9 +1,9 @@
 import pytest
 import torch
 
-from surefoot.training import ppo as module
-from surefoot.training.networks import ActorCritic
-from surefoot.training.ppo import PPO, Batch, Observation, Outcome, PPOSettings, advantages, policy_gradients
+from surefoot.training.learning import ppo as module
+from surefoot.training.learning.networks import ActorCritic
+from surefoot.training.learning.ppo import PPO, Batch, Observation, Outcome, PPOSettings, advantages, policy_gradients
 
 
 class Mirror:

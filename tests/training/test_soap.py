@@ -1,6 +1,6 @@
 import torch
 
-from surefoot.training.soap import AXES_PERIOD, MEMORY, MOMENTUM, Soap
+from surefoot.training.learning.soap import AXES_PERIOD, MEMORY, MOMENTUM, Soap
 
 SEEDED = torch.Generator().manual_seed(0)
 MIXING = torch.linalg.qr(torch.randn(12, 12, generator=SEEDED))[0] * torch.logspace(0, -2, 12)[:, None]

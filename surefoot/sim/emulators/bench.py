@@ -11,8 +11,8 @@ from surefoot.drivers.hardware import make_drivers
 from surefoot.robots import rotations
 from surefoot.robots.description import Robot
 from surefoot.robots.signals import Commands, DriveMode, Frame, Readings, Source
-from surefoot.sim.body import Scanner
 from surefoot.sim.emulators.rig import Rig
+from surefoot.sim.physics.body import Scanner
 
 STEP = 0.001  # s between two steps of the emulator
 INERTIA = 0.005  # kg m^2

@@ -12,7 +12,7 @@ from surefoot.drivers.hardware import BUILTIN_DRIVERS
 from surefoot.errors import InputError, suggestion
 from surefoot.robots.description import Robot
 from surefoot.robots.signals import Readings
-from surefoot.sim.body import Body
+from surefoot.sim.physics.body import Body
 
 # surefoot.drivers.vesc:Vesc is emulated by surefoot.sim.emulators.vesc:VescEmulator.
 BUILTIN_EMULATORS = {

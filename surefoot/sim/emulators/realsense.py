@@ -7,9 +7,9 @@ from typing import Any
 from surefoot.drivers import simulator_depth
 from surefoot.errors import InputError
 from surefoot.robots.description import Camera
-from surefoot.sim.depth_cameras import RATE
 from surefoot.sim.emulators.emulator import Emulator, Plant
 from surefoot.sim.emulators.sensing import SampleClock
+from surefoot.sim.physics.depth_cameras import RATE
 
 
 class RealSenseEmulator(Emulator):

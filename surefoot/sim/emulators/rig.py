@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from surefoot.robots.description import Robot
-from surefoot.sim.body import Body
 from surefoot.sim.emulators.emulator import Activity, Emulator, Plant, make_emulator, overall
+from surefoot.sim.physics.body import Body
 
 
 class Rig:

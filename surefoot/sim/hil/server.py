@@ -20,13 +20,13 @@ from surefoot.robots.description import Robot
 from surefoot.robots.loading import load_robot
 from surefoot.robots.signals import Source
 from surefoot.runtime import realtime
-from surefoot.sim.body import Body, make_body
 from surefoot.sim.emulators.emulator import Activity, Emulator, Fault
 from surefoot.sim.emulators.local_socket import LocalSocket
 from surefoot.sim.emulators.rig import Rig
 from surefoot.sim.hil.folder import Folder
 from surefoot.sim.hil.remote import Answer, Order, Truth
 from surefoot.sim.hil.twin import Twin
+from surefoot.sim.physics.body import Body, make_body
 
 RATE = 1000  # Hz
 LONGEST_STEP = 0.003  # s; after a stall the physics slips, since devices would not have been deaf meanwhile

@@ -21,7 +21,7 @@ from surefoot.runtime.elevation_mapping import ElevationMapper, Posture
 from surefoot.runtime.link.client import Client
 from surefoot.runtime.mapping import Mapper
 from surefoot.runtime.records import Conditions, Inputs, Intent, Record, Status
-from surefoot.sim.body import as_simulated
+from surefoot.sim.physics.body import as_simulated
 from surefoot.tools.bench.measure import GROWTH, Row, Settings, grown, paced, rival, summary
 from surefoot.tools.demo.simulated_robot import SimulatedRobot
 

@@ -20,7 +20,7 @@ from torch import Tensor
 from surefoot.tools.bench.measure import Row, Settings
 from surefoot.tools.bench.training import SEEDS, walking
 from surefoot.training.devices import THREADS
-from surefoot.training.ppo import Observation
+from surefoot.training.learning.ppo import Observation
 from surefoot.training.walking.environment import EPISODE_TIME, Walking
 from surefoot.training.walking.settings import PERIOD
 from surefoot.training.walking.trainer import learner

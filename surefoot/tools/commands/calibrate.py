@@ -14,7 +14,7 @@ from surefoot.errors import InputError
 from surefoot.robots.calibration import Calibration, save_calibration
 from surefoot.robots.loading import load_robot
 from surefoot.tools import options
-from surefoot.tools.calibration import calibrate
+from surefoot.tools.bring_up.calibration import calibrate
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

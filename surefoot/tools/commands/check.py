@@ -37,7 +37,7 @@ def run(arguments: argparse.Namespace) -> int:
         if not arguments.json:
             sweep.show(result["sweep"])
     if arguments.hardware:
-        from surefoot.tools import probe
+        from surefoot.tools.bring_up import probe
 
         result["hardware"] = probe.probe(robot, arguments.seconds)
         if not arguments.json:

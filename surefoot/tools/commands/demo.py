@@ -19,7 +19,7 @@ from surefoot.sim.injection import FilterSwitch, Injection, LegFault, Push
 from surefoot.tools import options
 from surefoot.tools.demo.script import Script
 from surefoot.tools.demo.simulated_robot import SimulatedRobot
-from surefoot.tools.terminal import Key, drive_from_terminal
+from surefoot.tools.operating.terminal import Key, drive_from_terminal
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -11,9 +11,9 @@ from surefoot.errors import InputError, SurefootError
 from surefoot.robots.loading import load_robot
 from surefoot.runtime import narration
 from surefoot.runtime.records import Housekeeping, Mode
-from surefoot.sim.depth_cameras import matching
 from surefoot.sim.injection import Cover, parse_fault
 from surefoot.sim.lockstep import Simulation
+from surefoot.sim.physics.depth_cameras import matching
 from surefoot.tools import options
 
 TRACE_COLUMNS = ["t", "x", "y", "z", "qw", "qx", "qy", "qz", "vx", "vy", "wz", "mode", "leg_status"]

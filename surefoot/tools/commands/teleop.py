@@ -9,9 +9,9 @@ from surefoot.errors import InputError
 from surefoot.runtime.link.client import Client
 from surefoot.tools import options
 from surefoot.tools.commands.ctl import add_connection
-from surefoot.tools.controls import DEFAULT_SPEED
-from surefoot.tools.gamepad import DEFAULT_DEVICE, Gamepad, Layout
-from surefoot.tools.terminal import drive_from_terminal
+from surefoot.tools.operating.controls import DEFAULT_SPEED
+from surefoot.tools.operating.gamepad import DEFAULT_DEVICE, Gamepad, Layout
+from surefoot.tools.operating.terminal import drive_from_terminal
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -9,7 +9,7 @@ from surefoot.runtime.link.client import Client
 from surefoot.runtime.records import Mode, Status
 from surefoot.sim.injection import LegFault, Release
 from surefoot.tools.demo.simulated_robot import SimulatedRobot
-from surefoot.tools.terminal import SILENCE, Cue
+from surefoot.tools.operating.terminal import SILENCE, Cue
 
 PATIENCE = 30.0  # s for the robot to do what it should
 WALK = (0.5, 0.0, 0.0)

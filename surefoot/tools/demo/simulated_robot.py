@@ -11,9 +11,9 @@ from surefoot.robots.loading import load_robot
 from surefoot.robots.writing import toml_value
 from surefoot.runtime.tick import Tick
 from surefoot.sim import server
-from surefoot.sim.body import as_simulated, make_body
 from surefoot.sim.injection import Injection
 from surefoot.sim.launch import free_port, start_module, wait_until_ready
+from surefoot.sim.physics.body import as_simulated, make_body
 
 
 class SimulatedRobot:

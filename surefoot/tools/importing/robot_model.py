@@ -9,7 +9,7 @@ import numpy as np
 
 from surefoot import files
 from surefoot.errors import InputError, suggestion
-from surefoot.sim import scene
+from surefoot.sim.physics import scene
 
 MAX_XML_BYTES = 32 << 20
 MAX_HULL_VERTICES = 64

@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from surefoot.robots.description import Robot
 from surefoot.robots.signals import Commands
 from surefoot.sim.device import SimulatedDevice
-from surefoot.sim.legged_body import LeggedBody
 from surefoot.sim.lockstep import Simulation
+from surefoot.sim.physics.legged_body import LeggedBody
 from surefoot.tools import options
 from surefoot.tools.rehearsal.trial import Move, legged_simulation, perform
 

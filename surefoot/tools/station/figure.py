@@ -14,7 +14,7 @@ from surefoot.robots.description import Car, Robot
 from surefoot.robots.loading import builtin_robots, load_robot
 from surefoot.robots.signals import LegStatus
 from surefoot.runtime.records import Record
-from surefoot.sim import scene
+from surefoot.sim.physics import scene
 
 Colour = tuple[int, int, int]
 LEG_COLOURS = {LegStatus.WEAK: (255, 69, 58), LegStatus.LIMIT: (255, 176, 32)}

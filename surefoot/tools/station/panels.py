@@ -12,8 +12,8 @@ from surefoot.robots.signals import LegStatus
 from surefoot.runtime.link.client import Telemetry
 from surefoot.runtime.records import Mode
 from surefoot.runtime.supervisor import OFF_MODES
-from surefoot.tools import briefing
-from surefoot.tools.briefing import Line
+from surefoot.tools.operating import briefing
+from surefoot.tools.operating.briefing import Line
 from surefoot.tools.station import charts, pranks
 from surefoot.tools.station.playback import Playback
 from surefoot.tools.station.scene import View

@@ -12,9 +12,9 @@ from surefoot.robots.signals import Frame
 from surefoot.runtime.link.client import Telemetry
 from surefoot.runtime.recording import LogReader
 from surefoot.runtime.records import Record
-from surefoot.tools import briefing
-from surefoot.tools.briefing import Line
 from surefoot.tools.logs.summary import Scan
+from surefoot.tools.operating import briefing
+from surefoot.tools.operating.briefing import Line
 from surefoot.tools.station.subject import HISTORY_SECONDS, RATE, Subject
 
 MAX_FRAME_BYTES = 64 << 20  # for each name; beyond it, maps are thinned out

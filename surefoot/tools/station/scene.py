@@ -12,7 +12,7 @@ from surefoot.robots import rotations
 from surefoot.robots.description import Robot
 from surefoot.robots.signals import NEVER, Source
 from surefoot.runtime.link.client import Telemetry
-from surefoot.sim.terrain import Terrain
+from surefoot.sim.worlds.terrain import Terrain
 from surefoot.tools.station.figure import Figure
 from surefoot.tools.station.ground_layer import GroundLayer
 from surefoot.tools.station.map_layer import MapLayer

@@ -13,7 +13,7 @@ from websockets.sync.server import ServerConnection
 from surefoot.errors import InputError
 from surefoot.runtime.link.address import Address
 from surefoot.runtime.link.client import Client
-from surefoot.sim.terrain import load_terrain
+from surefoot.sim.worlds.terrain import load_terrain
 from surefoot.tools.station.playback import Playback
 from surefoot.tools.station.scene import View
 from surefoot.tools.station.server import PageServer

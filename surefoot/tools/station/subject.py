@@ -12,10 +12,10 @@ import numpy as np
 from surefoot.runtime.link.client import Client, Telemetry
 from surefoot.runtime.records import Record
 from surefoot.runtime.supervisor import POLICY_MODES
-from surefoot.tools import briefing
-from surefoot.tools.briefing import Line
-from surefoot.tools.controls import Controls
 from surefoot.tools.logs.names import named_values
+from surefoot.tools.operating import briefing
+from surefoot.tools.operating.briefing import Line
+from surefoot.tools.operating.controls import Controls
 
 RATE = 25.0  # Hz, of telemetry
 HISTORY_SECONDS = 15.0

@@ -14,7 +14,7 @@ from websockets.sync.server import ServerConnection
 
 from surefoot.runtime.link.protocol import REQUEST_LIFETIME
 from surefoot.runtime.records import Request
-from surefoot.tools.gamepad import PadDeadman
+from surefoot.tools.operating.gamepad import PadDeadman
 from surefoot.tools.station import panels, pranks
 from surefoot.tools.station.playback import Playback
 from surefoot.tools.station.scene import View

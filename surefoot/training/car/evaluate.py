@@ -17,7 +17,7 @@ from surefoot.policies.car_barrier import ROLE, Barrier
 from surefoot.policies.car_filter import CarFilter
 from surefoot.policies.model import SHIPPED, Model
 from surefoot.policies.stage import make_stages
-from surefoot.sim import tracks
+from surefoot.sim.worlds import tracks
 from surefoot.training import devices, statistics
 from surefoot.training.car import kernels, paper, plots, trials
 from surefoot.training.car.recipes import Recipe, find_recipe

@@ -11,7 +11,7 @@ from surefoot.policies.car_barrier import FilterSettings
 from surefoot.robots.description import Robot
 from surefoot.robots.loading import load_robot
 from surefoot.robots.vehicle import Vehicle
-from surefoot.sim import tracks
+from surefoot.sim.worlds import tracks
 from surefoot.training.car import paper
 from surefoot.training.tasks import Request
 

@@ -21,7 +21,7 @@ from surefoot.training.car.recipes import Recipe, find_recipe
 from surefoot.training.car.rollouts import Teacher
 from surefoot.training.car.worlds import Worlds
 from surefoot.training.export import export_model
-from surefoot.training.reach.optimizer import Learner
+from surefoot.training.learning.learner import Learner
 from surefoot.training.reach.sampling import Replay
 from surefoot.training.run import Run
 from surefoot.training.tasks import Request

@@ -21,9 +21,9 @@ from surefoot.robots.vehicle import AT_REST, Vehicle, clip
 from surefoot.runtime.autopilot import make_planner
 from surefoot.runtime.car_estimate import Estimator
 from surefoot.runtime.records import Mode
-from surefoot.sim.car_body import TIMESTEP, Chassis, Walls
 from surefoot.sim.device import Sensors
 from surefoot.sim.lockstep import Simulation
+from surefoot.sim.physics.car_body import TIMESTEP, Chassis, Walls
 from surefoot.training.car import kernels, paper
 
 SPACING = 0.1  # m between the points of a centreline

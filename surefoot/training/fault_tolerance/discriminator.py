@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from surefoot.robots.signals import LegStatus
 from surefoot.training.fault_tolerance.settings import DiscriminatorSettings
-from surefoot.training.networks import layers
+from surefoot.training.learning.networks import layers
 from surefoot.training.walking.anatomy import Anatomy
 from surefoot.training.walking.policy import ROTATION_MIRROR, VECTOR_MIRROR, constant
 

@@ -5,7 +5,7 @@ from typing import Annotated
 from msgspec import Meta, Struct, field
 
 from surefoot.training.fault_tolerance.settings import DiscriminatorSettings
-from surefoot.training.ppo import Count
+from surefoot.training.learning.ppo import Count
 from surefoot.training.walking.settings import Conditions
 
 

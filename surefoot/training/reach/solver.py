@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from surefoot.errors import SurefootError
+from surefoot.training.learning.learner import Learner
 from surefoot.training.reach import probes, targets
 from surefoot.training.reach.game import Game
 from surefoot.training.reach.networks import Solution, TimedNetwork
-from surefoot.training.reach.optimizer import Learner
 from surefoot.training.reach.sampling import Replay, Sampler
 
 GROWTH = 0.6  # the part of a window's curriculum in which its horizon grows; the learning rate falls in the rest

@@ -9,11 +9,11 @@ from msgspec.structs import replace
 from torch import Tensor
 
 from surefoot.runtime.elevation_mapping import ElevationMapper, Posture
-from surefoot.sim import scene
-from surefoot.sim.depth_cameras import DepthCameras
 from surefoot.sim.injection import Cover
 from surefoot.sim.lockstep import Simulation
-from surefoot.sim.terrain import Box, Terrain, add_terrain
+from surefoot.sim.physics import scene
+from surefoot.sim.physics.depth_cameras import DepthCameras
+from surefoot.sim.worlds.terrain import Box, Terrain
 from surefoot.training import statistics
 from surefoot.training.risk_averse.field import array, places
 from surefoot.training.risk_averse.trials import FRAME_STEPS, PATIENCE, SEED, SPEED, Walkers
@@ -35,7 +35,7 @@ class RayCastMaps:
     def __init__(self, walkers: Walkers, terrain: Terrain, covered: str | None = None) -> None:
         self._field, robot = walkers.field, walkers.field.anatomy.robot
         spec = scene.build_spec(robot)
-        add_terrain(spec, terrain)
+        scene.add_terrain(spec, terrain)
         self._model = scene.compile_spec(spec, robot)
         self._data = mujoco.MjData(self._model)
         self._angles = [self._model.joint(name).qposadr[0] for name in robot.joint_names]

@@ -5,7 +5,7 @@ from collections import defaultdict
 import torch
 from torch import Tensor
 
-from surefoot.training.ppo import Observation, Outcome
+from surefoot.training.learning.ppo import Observation, Outcome
 from surefoot.training.risk_averse.controller import Controller
 from surefoot.training.risk_averse.episodes import COMMANDS, Episodes
 from surefoot.training.risk_averse.field import places

@@ -7,8 +7,8 @@ import torch
 from msgspec import Meta, Struct
 from torch import Tensor
 
-from surefoot.sim.terrain import Box
-from surefoot.training.ppo import Fraction
+from surefoot.sim.worlds.terrain import Box
+from surefoot.training.learning.ppo import Fraction
 from surefoot.training.risk_averse.field import Field, array, places
 from surefoot.training.risk_averse.park import KINDS, LEVELS, Park
 from surefoot.training.risk_averse.sight import REGIONS

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from surefoot.policies.height_samples import sample_points
 from surefoot.robots import kinematics
-from surefoot.sim.terrain import Terrain
+from surefoot.sim.worlds.terrain import Terrain
 from surefoot.training.risk_averse.gait import TURN_REACH
 from surefoot.training.risk_averse.park import Raster
 from surefoot.training.risk_averse.sight import Sight

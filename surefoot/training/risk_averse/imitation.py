@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import mse_loss
 
 from surefoot.training import ranks
-from surefoot.training.ppo import Count, Positive
+from surefoot.training.learning.ppo import Count, Positive
 from surefoot.training.risk_averse.controller import Student, Teacher
 from surefoot.training.risk_averse.environment import Roaming
 

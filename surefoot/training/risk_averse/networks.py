@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from surefoot.policies.height_samples import CORNERS, PATTERN
-from surefoot.training.networks import Head, layers
+from surefoot.training.learning.networks import Head, layers
 from surefoot.training.risk_averse.gait import BODY_FEATURES, POINTS, TURN_REACH
 from surefoot.training.walking.policy import constant
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from surefoot.sim.terrain import Box, Terrain
+from surefoot.sim.worlds.terrain import Box, Terrain
 
 CELL = 0.1  # m; every edge of a box lies on this grid
 LEVELS = 8

@@ -6,7 +6,7 @@ from msgspec import Meta, Struct, field
 
 from surefoot.errors import InputError
 from surefoot.robots.loading import load_robot
-from surefoot.training.ppo import PPOSettings
+from surefoot.training.learning.ppo import PPOSettings
 from surefoot.training.risk_averse.gait import DAMPING, STIFFNESS, Gait
 from surefoot.training.risk_averse.imitation import ImitationSettings
 from surefoot.training.tasks import Request

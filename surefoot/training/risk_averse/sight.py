@@ -8,7 +8,7 @@ import numpy as np
 from surefoot.robots import rotations
 from surefoot.robots.description import Camera
 from surefoot.robots.elevation import RESOLUTION
-from surefoot.sim.terrain import NOISE_DEVIATION
+from surefoot.sim.worlds.terrain import NOISE_DEVIATION
 from surefoot.training.risk_averse.park import CELL, Raster
 
 MEMORY = 128  # cells along a side of what a robot remembers; it wraps around, but no episode goes that far

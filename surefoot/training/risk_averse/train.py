@@ -16,8 +16,9 @@ from torch import nn
 
 from surefoot.training import ranks
 from surefoot.training.export import export_model
-from surefoot.training.networks import ActorCritic
-from surefoot.training.ppo import PPO
+from surefoot.training.learning.networks import ActorCritic
+from surefoot.training.learning.ppo import PPO
+from surefoot.training.learning.soap import Soap
 from surefoot.training.risk_averse.controller import Controller, Student, Teacher
 from surefoot.training.risk_averse.environment import LegsTask, PaceTask, Roaming
 from surefoot.training.risk_averse.episodes import COMMANDS, Episodes, Mix
@@ -32,13 +33,14 @@ from surefoot.training.walking.trainer import describe, sample, write_robot_file
 
 # The minutes of each phase, which `--minutes` scales, and its episodes.
 PHASES = {
-    "teacher-legs": (7.0, Mix(obstacles=0.06)),
+    "teacher-legs": (11.0, Mix(obstacles=0.06)),
     "teacher-pace": (0.6, Mix(obstacles=0.6, seconds=4)),
     "imitation": (4.9, Mix(obstacles=0.12, noisy=0.27, covered=0.25, pits=0.25, seconds=6)),
     "student-legs": (0.5, Mix(obstacles=0.06, noisy=0.12, covered=0.06)),
     "student-pace": (5.0, Mix(obstacles=0.14, noisy=0.3, covered=0.25, seconds=5)),
 }
 TEACHER_DEVIATION, STUDENT_DEVIATION, PACE_DEVIATION = 0.45, 0.2, 0.6
+FIRST_LEVELS = 3  # over which a new teacher is spread; later phases begin on all
 RECORDED_STEPS, SCORES_A_STEP = 200, 8000
 
 
@@ -100,7 +102,7 @@ class School:
             network.critic.load_state_dict(self._critic)
             nn.init.constant_(network.log_deviation, math.log(STUDENT_DEVIATION))
             settings = msgspec.structs.replace(settings, divergence=(0.012, 0.004), critic_rate=(5e-4, 2e-4))
-        ppo = PPO(network, settings)
+        ppo = PPO(network, settings, Soap, brisk=controller.privileged)
         if not controller.privileged:
             ppo.slow_down()
         self._run(phase, task.roaming, ppo, lambda progress: ppo.iterate(task, progress), settings)
@@ -147,9 +149,8 @@ class School:
 
     def _roam(self, phase: str, controller: Controller) -> Roaming:
         episodes = Episodes(self.field, self.park, PHASES[phase][1], self.request.seed + list(PHASES).index(phase))
-        if phase != "teacher-legs":
-            episodes.levels[:] = range(self.field.count)
-            episodes.levels %= LEVELS - 1
+        episodes.levels[:] = range(self.field.count)
+        episodes.levels %= FIRST_LEVELS if phase == "teacher-legs" else LEVELS
         return Roaming(episodes, controller)
 
     def _run(

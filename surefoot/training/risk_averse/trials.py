@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from surefoot.policies.model import Model
-from surefoot.sim.terrain import Box, Terrain
+from surefoot.sim.worlds.terrain import Box, Terrain
 from surefoot.training import statistics
 from surefoot.training.risk_averse.episodes import Episodes, Mix
 from surefoot.training.risk_averse.field import Field, array, places

@@ -13,8 +13,8 @@ from scipy.spatial.transform import Rotation
 from torch import Tensor
 
 from surefoot.robots.signals import LegStatus
-from surefoot.sim import scene
-from surefoot.sim.terrain import Box, Terrain
+from surefoot.sim.physics import scene
+from surefoot.sim.worlds.terrain import Box, Terrain
 from surefoot.training.simulators.model import build_model, foot_shape
 from surefoot.training.simulators.simulator import Physics, Simulator, State
 from surefoot.training.walking.anatomy import Anatomy

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from surefoot.robots.description import Robot
 from surefoot.robots.signals import LegStatus
-from surefoot.sim.terrain import Terrain
+from surefoot.sim.worlds.terrain import Terrain
 from surefoot.training.devices import THREADS
 from surefoot.training.simulators.model import Layout, build_model
 from surefoot.training.simulators.nearby_ground import NearbyGround, stand_in

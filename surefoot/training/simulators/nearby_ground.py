@@ -5,8 +5,8 @@ import numba
 import numpy as np
 from mujoco.batch import Batch
 
-from surefoot.sim.scene import FLOOR
-from surefoot.sim.terrain import Box, Terrain, rectangles
+from surefoot.sim.physics.scene import FLOOR
+from surefoot.sim.worlds.terrain import Box, Terrain, rectangles
 
 BLOCKS = 16
 SLACK = 0.12  # m that a robot may move before its blocks are chosen again

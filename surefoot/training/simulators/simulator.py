@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from surefoot.robots.description import Robot
-from surefoot.sim.terrain import Terrain
+from surefoot.sim.worlds.terrain import Terrain
 
 
 @dataclass(frozen=True, kw_only=True)

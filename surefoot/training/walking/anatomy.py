@@ -8,8 +8,8 @@ import numpy as np
 
 from surefoot.errors import InputError
 from surefoot.robots.description import Robot
-from surefoot.sim import scene
-from surefoot.sim.terrain import Terrain
+from surefoot.sim.physics import scene
+from surefoot.sim.worlds.terrain import Terrain
 from surefoot.training.simulators.model import build_model, leg_of_joint
 
 SOLO8_HEIGHT = 0.24  # m; the size that the defaults were chosen for

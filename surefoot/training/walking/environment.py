@@ -8,7 +8,7 @@ from scipy.linalg import block_diag
 from torch import Tensor
 
 from surefoot.robots.signals import LegStatus
-from surefoot.training.ppo import Observation, Outcome
+from surefoot.training.learning.ppo import Observation, Outcome
 from surefoot.training.walking.policy import COMMAND_MIRROR, VECTOR_MIRROR, Codec
 from surefoot.training.walking.rewards import Moment, Reward
 from surefoot.training.walking.settings import PERIOD, Settings

@@ -14,7 +14,7 @@ from scipy.linalg import block_diag
 from torch import Tensor, nn
 
 from surefoot.robots.signals import LegStatus
-from surefoot.training.networks import HeadedNetwork
+from surefoot.training.learning.networks import HeadedNetwork
 from surefoot.training.walking.anatomy import Anatomy
 from surefoot.training.walking.settings import PERIOD, Settings
 

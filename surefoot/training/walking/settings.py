@@ -8,7 +8,7 @@ from surefoot import files
 from surefoot.errors import InputError
 from surefoot.robots.description import Angle, Damping, Robot, Stiffness
 from surefoot.robots.loading import load_robot
-from surefoot.training.ppo import Fraction, PPOSettings
+from surefoot.training.learning.ppo import Fraction, PPOSettings
 from surefoot.training.tasks import Request
 
 PERIOD = 0.02  # s between the policy's steps

@@ -15,10 +15,10 @@ from surefoot.policies import manifest
 from surefoot.robots import description
 from surefoot.robots.loading import builtin_robots, find_robot
 from surefoot.training.export import export_model
-from surefoot.training.networks import ActorCritic
-from surefoot.training.ppo import PPO
+from surefoot.training.learning.networks import ActorCritic
+from surefoot.training.learning.ppo import PPO
+from surefoot.training.learning.soap import Soap
 from surefoot.training.run import Run
-from surefoot.training.soap import Soap
 from surefoot.training.walking.anatomy import Anatomy
 from surefoot.training.walking.environment import Walking
 from surefoot.training.walking.policy import Policy

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from surefoot.robots.description import Robot
-from surefoot.sim.terrain import Terrain
+from surefoot.sim.worlds.terrain import Terrain
 from surefoot.training import simulators
 from surefoot.training.simulators.simulator import Physics
 from surefoot.training.tasks import Request

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from surefoot.robots.loading import load_robot
-from surefoot.sim.legged_body import LeggedBody
+from surefoot.sim.physics.legged_body import LeggedBody
 from surefoot.tools.importing.importer import import_policy
 from tests.tools.importing.made_up import (
     BY_DEPTH,

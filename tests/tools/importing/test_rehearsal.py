@@ -81,7 +81,7 @@ def test_the_sweep_finds_where_each_change_begins_to_tell(imported):
 
 
 def test_mujoco_leaves_no_log_behind(tmp_path):
-    code = "import surefoot.sim.scene, mujoco as m\n"
+    code = "import surefoot.sim.physics.scene, mujoco as m\n"
     code += (
         "s = m.MjSpec.from_string('<mujoco><worldbody><body><joint/><geom size=\"1\"/></body></worldbody></mujoco>')\n"
     )

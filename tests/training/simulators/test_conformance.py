@@ -10,7 +10,7 @@ import torch
 from scipy.spatial.transform import Rotation
 
 from surefoot.robots.loading import load_robot
-from surefoot.sim.terrain import Terrain
+from surefoot.sim.worlds.terrain import Terrain
 from surefoot.tools.main import main
 from surefoot.training.simulators import BACK_ENDS, back_end, conformance
 from surefoot.training.simulators.isaac_gym.client import INTERPRETER

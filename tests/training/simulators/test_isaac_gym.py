@@ -15,7 +15,7 @@ import torch
 
 from surefoot.errors import SurefootError
 from surefoot.robots.loading import load_robot
-from surefoot.sim.terrain import Terrain
+from surefoot.sim.worlds.terrain import Terrain
 from surefoot.tools.main import main
 from surefoot.training.simulators.isaac_gym import client
 from surefoot.training.simulators.isaac_gym.urdf import Skeleton

@@ -10,7 +10,7 @@ from torch import Tensor
 from surefoot.errors import InputError
 from surefoot.robots.description import Robot
 from surefoot.robots.signals import LegStatus
-from surefoot.sim.terrain import Terrain
+from surefoot.sim.worlds.terrain import Terrain
 from surefoot.training.simulators.flat_ground import dynamics
 from surefoot.training.simulators.flat_ground.dynamics import Model, Robots
 from surefoot.training.simulators.flat_ground.lanes import WIDTH

@@ -22,7 +22,7 @@ from torch import Tensor
 from surefoot.errors import InputError, SurefootError
 from surefoot.robots.description import Robot
 from surefoot.robots.signals import LegStatus
-from surefoot.sim.terrain import Terrain, rectangles
+from surefoot.sim.worlds.terrain import Terrain, rectangles
 from surefoot.training.devices import THREADS
 from surefoot.training.simulators.isaac_gym import wire
 from surefoot.training.simulators.isaac_gym.urdf import Skeleton

@@ -14,7 +14,7 @@ from scipy.spatial.transform import Rotation
 
 from surefoot.errors import InputError
 from surefoot.robots.description import Robot
-from surefoot.sim import scene
+from surefoot.sim.physics import scene
 from surefoot.training.simulators.model import foot_shape
 
 Shape = mujoco.mjtGeom

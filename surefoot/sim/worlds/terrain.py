@@ -4,13 +4,11 @@ import itertools
 from pathlib import Path
 from typing import Annotated, Literal
 
-import mujoco
 import numpy as np
 from msgspec import Meta, Struct, field
 
 from surefoot import files
 from surefoot.errors import InputError
-from surefoot.sim.scene import FLOOR
 
 EXTENT = 1000.0  # m from the origin to the edge of the ground
 MAX_BOXES = 200
@@ -53,20 +51,6 @@ def load_terrain(path: Path) -> Terrain:
                 if not low < high:
                     raise InputError(f"{path}: {table} {number}: {key} must rise, as in [2.0, 4.0]")
     return terrain
-
-
-def add_terrain(spec: mujoco.MjSpec, terrain: Terrain) -> None:
-    """Sinks the floor to the deepest pit, and stands on it one block for each rectangle of equal height."""
-    floor = spec.geom(FLOOR)
-    bottom = min([0.0, *(box.height for box in terrain.boxes)])
-    floor.pos = [0, 0, bottom]
-    for (left, right), (near, far), top in rectangles(terrain):
-        if top > bottom:
-            block = spec.worldbody.add_geom(type=mujoco.mjtGeom.mjGEOM_BOX, rgba=[0.6, 0.6, 0.55, 1])
-            block.pos = [(left + right) / 2, (near + far) / 2, (top + bottom - 1) / 2]
-            block.size = [(right - left) / 2, (far - near) / 2, (top - bottom + 1) / 2]
-            for name in ("contype", "conaffinity", "condim", "priority", "friction"):
-                setattr(block, name, getattr(floor, name))
 
 
 def rectangles(terrain: Terrain) -> list[tuple[tuple[float, float], tuple[float, float], float]]:

@@ -18,10 +18,11 @@ from rich.text import Text
 
 from surefoot.runtime.link.client import Client
 from surefoot.runtime.records import Request
-from surefoot.tools import briefing, options
-from surefoot.tools.briefing import Line
-from surefoot.tools.controls import DEFAULT_SPEED, Controls, Sticks
-from surefoot.tools.gamepad import Gamepad
+from surefoot.tools import options
+from surefoot.tools.operating import briefing
+from surefoot.tools.operating.briefing import Line
+from surefoot.tools.operating.controls import DEFAULT_SPEED, Controls, Sticks
+from surefoot.tools.operating.gamepad import Gamepad
 
 PERIOD = 0.02  # s between looks at the inputs
 DRAW_PERIOD = 0.1

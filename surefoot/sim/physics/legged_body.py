@@ -8,9 +8,9 @@ import numpy as np
 from surefoot.robots import maps, rotations
 from surefoot.robots.description import Robot
 from surefoot.robots.signals import Commands, DriveMode, LegStatus, Readings, Source
-from surefoot.sim import scene
-from surefoot.sim.depth_cameras import DepthCameras
-from surefoot.sim.terrain import Terrain, add_terrain, load_terrain
+from surefoot.sim.physics import scene
+from surefoot.sim.physics.depth_cameras import DepthCameras
+from surefoot.sim.worlds.terrain import Terrain, load_terrain
 
 FALLEN_TILT_COSINE = 0.5  # 60 degrees
 HARNESS_LIFT = 1.0  # m above where it would stand, so that its legs hang free
@@ -27,7 +27,7 @@ class LeggedBody:
         self.crashed = False
         self.terrain = load_terrain(world) if world and not self.frames else Terrain()
         spec = scene.build_spec(robot)
-        add_terrain(spec, self.terrain)
+        scene.add_terrain(spec, self.terrain)
         self.model = model = scene.compile_spec(spec, robot)
         self.data = mujoco.MjData(model)
         self.cameras = DepthCameras(robot, model, self.data, self.terrain, seed)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from surefoot.errors import InputError
-from surefoot.tools.controls import Sticks
+from surefoot.tools.operating.controls import Sticks
 
 DEFAULT_DEVICE = Path("/dev/input/js0")
 DEAD_ZONE = 0.12

@@ -11,8 +11,8 @@ from surefoot.errors import InputError, suggestion
 from surefoot.robots import rotations
 from surefoot.robots.description import Camera, Robot
 from surefoot.robots.signals import Source
-from surefoot.sim import scene
-from surefoot.sim.terrain import NOISE_DEVIATION, Terrain
+from surefoot.sim.physics import scene
+from surefoot.sim.worlds.terrain import NOISE_DEVIATION, Terrain
 
 RATE = 10.0  # Hz, of each camera; they take turns
 COLUMNS, ROWS = 32, 24  # few, so each image aims them a little differently, as if picked from a finer one

@@ -14,10 +14,11 @@ from surefoot.robots.description import Car, Robot
 from surefoot.robots.grid import Grid
 from surefoot.robots.signals import Commands, DriveMode, Readings, Source
 from surefoot.robots.vehicle import GRAVITY, Number, Vehicle, outline, step
-from surefoot.sim.body import Scanner
-from surefoot.sim.lidar import Lidar
+from surefoot.sim import worlds
+from surefoot.sim.physics.body import Scanner
+from surefoot.sim.physics.lidar import Lidar
 
-WORLDS = Path(__file__).with_name("worlds")
+WORLDS = Path(worlds.__file__).parent
 TIMESTEP = 0.004  # s at most
 FRICTION = (0.9, 1.1)  # drawn once for each run
 DISTURBANCE = 0.1  # the scale within which each of the three pushes is drawn

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from surefoot.training import ranks
 from surefoot.training.devices import THREADS, halves_fast
-from surefoot.training.networks import ActorCritic, HeadedNetwork
+from surefoot.training.learning.networks import ActorCritic, HeadedNetwork
 
 ADAM = functools.partial(torch.optim.Adam, fused=True)
 CACHED_ROWS = 2048  # a layer's output for so many stays in a core's cache

@@ -17,7 +17,7 @@ from surefoot.runtime import realtime, warm_up
 from surefoot.runtime.attitude import GRAVITY
 from surefoot.runtime.tick import tick_for
 from surefoot.tools import options
-from surefoot.tools.listening import PATIENCE, connected
+from surefoot.tools.bring_up.listening import PATIENCE, connected
 
 MAX_ERROR_SHARE = 0.01  # of a device's samples
 MAX_MISSED_SHARE = 0.005  # of the ticks

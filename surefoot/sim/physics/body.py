@@ -58,5 +58,5 @@ def as_simulated(robot: Robot, world: Path | None = None) -> Robot:
 
 def make_body(robot: Robot, world: Path | None = None, start: list[float] | None = None, seed: int = 0) -> Body:
     """`start` is x, y and yaw."""
-    kind = "surefoot.sim.car_body:CarBody" if robot.car else "surefoot.sim.legged_body:LeggedBody"
+    kind = "surefoot.sim.physics.car_body:CarBody" if robot.car else "surefoot.sim.physics.legged_body:LeggedBody"
     return pkgutil.resolve_name(kind)(robot, world, start, seed)

@@ -15,7 +15,7 @@ from surefoot.robots.calibration import JointCalibration
 from surefoot.robots.description import Robot
 from surefoot.robots.signals import Commands, DriveState, Readings
 from surefoot.runtime.realtime import Pacer
-from surefoot.tools.listening import PATIENCE, connected
+from surefoot.tools.bring_up.listening import PATIENCE, connected
 
 CLEAR_MOVE = 0.3  # rad that count as a move on purpose
 STILL_TIME, STILL_RANGE = 0.5, 0.02  # s, rad

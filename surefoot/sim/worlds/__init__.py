@@ -1,0 +1,1 @@
+"""What a robot moves in: terrains, generated race tracks, and the two tracks that we ship."""

@@ -1,0 +1,1 @@
+"""Finds, measures and calibrates a robot's devices, with the drives off."""

@@ -1,0 +1,1 @@
+"""The learning algorithms that several methods share. None of them knows a robot."""
