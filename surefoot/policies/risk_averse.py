@@ -15,7 +15,7 @@ from surefoot.errors import InputError
 from surefoot.policies import height_samples, looking
 from surefoot.policies.model_stage import PolicyStage
 from surefoot.policies.stage import Finding, Signals
-from surefoot.robots import elevation, kinematics, rotations
+from surefoot.robots import elevation, rotations
 from surefoot.robots.description import Robot
 from surefoot.robots.elevation import Elevation
 from surefoot.robots.signals import Frame
@@ -53,15 +53,16 @@ class RiskAverseStage(PolicyStage):
             raise InputError(f"{where}: the [[leg]] tables must be {', '.join(self.manifest.legs)}, in that order")
         self.reads = [*(name for name in self.reads if name not in _SAMPLED), "pose"]
         self.writes = [*self.writes, *_SAMPLED, "uncertainty"]
-        self._leg_joints, self._period = robot.leg_joints, 1 / self.manifest.rate
+        self._period = 1 / self.manifest.rate
         self._looking, self._verdict = looking.Looking(self._period), Verdict()
 
     def step(self, signals: Signals, frames: Mapping[str, Frame]) -> Finding | None:
         ground, pose, asked = Elevation.decode(frames[elevation.NAME].data), signals["pose"], signals["command"]
-        heading, angles = rotations.heading(pose[3:]), signals["joint_position"]
-        feet = [kinematics.forward(self.robot, leg, joints, angles)[1] for leg, joints in enumerate(self._leg_joints)]
-        places = np.array([complex(*rotations.rotate(pose[3:], foot)[:2]) for foot in feet]) + complex(*pose[:2])
-        heights, known = ground.sample(height_samples.sample_points(places, np.array(heading)), pose[2])
+        heading, feet = (
+            rotations.heading(pose[3:]),
+            height_samples.foot_positions(self.robot, signals["joint_position"]),
+        )
+        heights, known = ground.sample(height_samples.points_around(feet, pose), pose[2])
         signals["height_samples"], signals["height_known"] = heights.tolist(), known.astype(int).tolist()
 
         overridden = bool(signals["override"][0]) and any(asked)
