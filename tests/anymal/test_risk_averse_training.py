@@ -13,7 +13,10 @@ from surefoot.sim.worlds.terrain import Box, Terrain
 from surefoot.training.risk_averse import camera_trials, gait, trials
 from surefoot.training.risk_averse.controller import Student
 from surefoot.training.risk_averse.ensemble import Guesses
-from surefoot.training.risk_averse.settings import requested_body
+from surefoot.training.risk_averse.episodes import Episodes, Mix
+from surefoot.training.risk_averse.field import Field, array, places
+from surefoot.training.risk_averse.park import Park
+from surefoot.training.risk_averse.settings import CONDITIONS, requested_body
 from surefoot.training.tasks import Request, perform
 
 TINY = {"robots": 8, "imitation": {"batch": 4, "updates": 1, "kept": 8}}
@@ -56,6 +59,7 @@ def test_the_student_is_the_same_backwards_and_keeps_to_the_drives_speed(body):
     signals |= {"gravity": torch.tensor([[0.05, 0.1, -0.99]]), "command": torch.tensor([[0.5, 0.2, 0.3]])}
     signals |= {"height_samples": 0.1 * torch.randn(1, 176) - 0.55, "height_known": torch.rand(1, 176).round()}
     signals |= {"override": torch.zeros(1, 1), "memory_pace": torch.ones(1, 1)}
+    signals["memory_activity"] += 1
 
     def swapped(values):
         return values.reshape(1, 4, -1)[:, [2, 3, 0, 1]].flatten(1)
@@ -73,6 +77,21 @@ def test_the_student_is_the_same_backwards_and_keeps_to_the_drives_speed(body):
     assert swapped(backwards["height_deviation"]) == pytest.approx(forwards["height_deviation"], abs=1e-4)
     assert backwards["pace"] == pytest.approx(forwards["pace"], abs=1e-4)
     assert 7 < (forwards["joint_target"] - signals["previous_target"]).abs().max() / 0.02 <= 8.5
+
+
+@pytest.mark.slow
+def test_covered_cameras_hide_pits_that_no_other_camera_gives_away(body, request_):
+    park = Park(0)
+    field = Field(body[0], CONDITIONS, park.terrain, 300, 0, request_)
+    Episodes(field, park, Mix(obstacles=0, covered=1), 0).begin(field.everyone)
+    assert (field.sight.truth(places(field.state.foot_position)) == 0).all()
+    points = field.points()
+    known = array(field.mapped_heights(points)["height_known"]) > 0
+    pit_in_sight = (known & (field.sight.truth(points) < 0)).any(1)
+    looks_level = ~pit_in_sight & (field.sight.glimpse == 0)
+    # Going pays below a chance of danger of 1 in 15, so this keeps the pace far from its boundary.
+    assert looks_level.sum() > 100
+    assert array(field.danger())[looks_level].mean() > 0.25
 
 
 @pytest.mark.slow

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from surefoot.training.risk_averse.ensemble import MEMBERS, MEMORY, Ensemble, Guesses
-from surefoot.training.risk_averse.gait import POINTS, Encoded, Gait, next_pace
+from surefoot.training.risk_averse.gait import POINTS, Encoded, Gait, accepted, next_pace
 from surefoot.training.risk_averse.networks import BELIEF, HEIGHT_SCALE, Doubting, Legs, Pace, height_encoder
 
 DOUBT_SCALE = 0.08  # m; the heads read the deviation in proportion below this, and by its logarithm above
@@ -60,10 +60,10 @@ class Student(Controller):
 
     privileged = False
 
-    def __init__(self, gait: Gait, *, doubts: bool = True) -> None:
-        """One without `doubts` has the same networks, and is given zero for its uncertainty."""
+    def __init__(self, gait: Gait) -> None:
         super().__init__(gait, Doubting())
-        self.ensemble, self.doubts = Ensemble(), doubts
+        self.ensemble = Ensemble()
+        self.doubts = True  # or else its heads are given zero for the uncertainty
         self.calibration = 1.0  # scales the deviation that is reported; the heads read it unscaled
         self.memory_sizes |= {"memory_belief": [4, MEMBERS, MEMORY], "memory_roughness": [4, POINTS]}
 
@@ -107,7 +107,7 @@ class Student(Controller):
         pace = next_pace(signals["memory_pace"], torch.where(signals["override"] > 0.5, 0.5, wish))
         return {
             "joint_target": self.gait.decode(self.legs(self.legs_features(view, encoded)), encoded),
-            "pace": (wish + 0.5).clamp(0, 1),
+            "pace": accepted(wish),
             "height_estimate": (view.heights + encoded.level).flatten(1),
             "height_deviation": view.deviation.flatten(1) * self.calibration,
         } | {f"next_{name}": tensor for name, tensor in (encoded.memory | view.memory | {"memory_pace": pace}).items()}

@@ -46,13 +46,15 @@ class Layer(nn.Module):
 
     def __init__(self, inputs: int, outputs: int, gain: float = 1.0) -> None:
         super().__init__()
-        self.weight = nn.Parameter(torch.randn(MEMBERS, inputs, outputs) * gain / inputs**0.5)
+        # Separate matrices, which the optimiser can precondition.
+        self.weights = nn.ParameterList(torch.randn(inputs, outputs) * gain / inputs**0.5 for _ in range(MEMBERS))
         self.bias = nn.Parameter(torch.zeros(MEMBERS, 1, outputs))
 
     def forward(self, features: Tensor) -> Tensor:
+        weight = torch.stack(list(self.weights))
         if not (self.training and halves_fast(features.device.type)):
-            return features @ self.weight + self.bias
-        return torch.baddbmm(self.bias.bfloat16(), features.bfloat16(), self.weight.bfloat16())
+            return features @ weight + self.bias
+        return torch.baddbmm(self.bias.bfloat16(), features.bfloat16(), weight.bfloat16())
 
 
 class Ensemble(nn.Module):

@@ -9,14 +9,15 @@ from surefoot.training.learning.ppo import Observation, Outcome
 from surefoot.training.risk_averse.controller import Controller
 from surefoot.training.risk_averse.episodes import COMMANDS, Episodes
 from surefoot.training.risk_averse.field import places
-from surefoot.training.risk_averse.gait import STANCE, next_pace
+from surefoot.training.risk_averse.gait import STANCE, accepted, next_pace
 from surefoot.training.risk_averse.networks import HEIGHT_SCALE
 from surefoot.training.walking.settings import PERIOD
 
 COMMAND_TIME = 6.0  # s between commands, on average
 VELOCITY_SMOOTHING = 0.1  # each step, so over about half a stride
-DECISION_STEPS = 10  # for which the pace holds one action in training; once exported, it decides at every step
+DECISION_STEPS = 5  # for which the pace holds one action in training; once exported, it decides at every step
 LEGS_FALL_COST = 40.0  # in rewards of about 2.5 a step
+PACE_DEVIATION = 1.5  # of its exploration
 DANGER_COST, PACE_FALL_COST = 14.0, 10.0  # where a decision to go at full pace earns 1
 
 
@@ -61,7 +62,8 @@ class Roaming:
             self.episodes.begin(rows)
             for tensor in (self.age, self.error, self.last_action, self._asked, self._missed, *self.memory.values()):
                 tensor[rows] = 0
-        field.draw_commands(field.chance(PERIOD / COMMAND_TIME).nonzero()[:, 0], COMMANDS)
+        changing = field.chance(PERIOD / COMMAND_TIME * field.tensor(~self.episodes.waiting))
+        field.draw_commands(changing.nonzero()[:, 0], COMMANDS)
         self.observe()
         return Outcome(reward, ended, ended & ~fell)
 
@@ -126,7 +128,7 @@ class LegsTask:
         self._observe()
 
     def step(self, action: Tensor) -> Outcome:
-        if self._steps % (DECISION_STEPS // 2) == 0:
+        if self._steps % DECISION_STEPS == 0:
             self._wish = 0.5 - self.roaming.field.danger()[:, None]
         self._steps += 1
         reward, ended, timed_out = self.roaming.step(action, self._wish)
@@ -155,13 +157,13 @@ class PaceTask:
     @torch.no_grad()
     def step(self, action: Tensor) -> Outcome:
         roaming, controller = self.roaming, self.roaming.controller
-        pace, ended, fell = roaming.field.zeros(), roaming.field.zeros().bool(), roaming.field.zeros().bool()
+        ended, fell = roaming.field.zeros().bool(), roaming.field.zeros().bool()
         for _ in range(DECISION_STEPS):
             legs = controller.legs(controller.legs_features(roaming.view, roaming.encoded))
-            pace = torch.where(ended, pace, next_pace(roaming.memory["memory_pace"], action)[:, 0])
             outcome = roaming.step(legs, action)
             ended, fell = ended | outcome.ended, fell | (outcome.ended & ~outcome.timed_out)
-        reward = pace * (1 - (1 + DANGER_COST) * self._danger) - PACE_FALL_COST * fell
+        # The wish counts in full, however slowly the legs would take it up: brief wishes add up to a creep.
+        reward = accepted(action[:, 0]) * (1 - (1 + DANGER_COST) * self._danger) - PACE_FALL_COST * fell
         self._observe()
         return Outcome(reward, ended, ended & ~fell)
 
@@ -171,7 +173,7 @@ class PaceTask:
         field, encoded, self._danger = roaming.field, roaming.encoded, roaming.field.danger()
         actor = roaming.controller.pace_features(roaming.view, encoded)
         relief = encoded.relative(roaming.signals["true_heights"]).abs().flatten(1)
-        wish = roaming.controller.pace(actor).clamp(-1, 1)[:, 0]
+        wish = (roaming.controller.pace(actor)[:, 0] / PACE_DEVIATION).tanh()
         doubt = roaming.view.deviation.amax((1, 2))
         truth = self._danger, roaming.memory["memory_pace"][:, 0], wish, relief.amax(1), relief.mean(1) * 3, doubt
         critic = torch.cat([torch.stack(truth, 1), field.command.abs(), field.gravity[:, :2].abs() * 3], 1)

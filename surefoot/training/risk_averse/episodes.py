@@ -18,9 +18,13 @@ KIND_SHARES = (0.2, 0.1, 0.17, 0.36, 0.17)
 HIDING = (0.25, 0.55)  # the intensities between which a region's chance of hiding its ground rises from 0 to 1
 HOLDS = (1, 5, 5, 5, 10, 10**9)  # steps for which a region's scatter stays the same
 EMPTY_GROUND = -200j  # from a pit to a place with nothing around
-BLIND_PITS = 0.7  # of the episodes with covered cameras
-BLIND_TIME = 7.0  # s; long, so that it learns to keep waiting
-BLIND_WALK = 0.7  # m; any farther, and walking blind over empty ground would be most of what happens
+GAPS = (0.4, 1.4)  # m from the leading foot to an obstacle that it is sent towards
+APPROACH_WALK = 3.0  # m, after which such an obstacle is behind it
+# The distance to a pit in unseen ground is exponential, so that having come some way blind says nothing of the rest.
+BLIND_GAP, BLIND_MEAN_GAP = 0.17, 0.35  # m from the leading foot: the least, and the mean beyond that
+HOLE_SHARE = 0.75  # of those pits; the others are large, and a working camera often sees a corner of them
+GLIMPSE_SHARE, GLIMPSES = 0.35, (0.6, 1.6)  # of the covered episodes, those that begin with so many m already mapped
+WAIT_SHARE, WAIT_TIME = 0.04, 30.0  # of the approaches, those that keep their command for so many s
 
 
 class Mix(Struct, kw_only=True):
@@ -28,7 +32,7 @@ class Mix(Struct, kw_only=True):
 
     obstacles: Fraction  # begin near a pit or a wall, or on an island
     noisy: Fraction = 0.0  # head for a noisy region
-    covered: Fraction = 0.0  # begin near a pit or on empty ground, with cameras covered
+    covered: Fraction = 0.0  # head for a pit, with cameras covered
     pits: Fraction = 0.5  # of the noisy ones: there is a pit
     seconds: Annotated[float, Meta(ge=1, le=12)] = 8.0
 
@@ -39,6 +43,8 @@ class Episodes:
         self._random = np.random.default_rng(seed)
         self.levels = np.zeros(field.count, int)
         self._graded = np.zeros(field.count, bool)  # on a lane whose level matters
+        self.waiting = np.zeros(field.count, bool)  # in a long episode with one command
+        self._walk = np.zeros(field.count)  # m from the start at which the episode ends
         self._bearings = np.array([camera.mounting[2] for camera in field.anatomy.robot.simulation.cameras])
 
     def grade(self, rows: Tensor, tracking: Tensor, fell: Tensor) -> None:
@@ -65,36 +71,46 @@ class Episodes:
         field.reset(rows)
 
     def over(self, age: Tensor) -> Tensor:
-        field, seconds = self.field, array(age)
-        blind_over = (seconds > BLIND_TIME) | (np.abs(places(field.state.position) - field.start) > BLIND_WALK)
-        return field.tensor(np.where(field.sight.covered.any(1), blind_over, seconds > self.mix.seconds)).bool()
+        field = self.field
+        late = array(age) > np.where(self.waiting, WAIT_TIME, self.mix.seconds)
+        return field.tensor(late | (np.abs(places(field.state.position) - field.start) > self._walk)).bool()
 
     def _draw_start(self, row: int, course: float) -> tuple[complex, float]:
         """The place, and the direction in which the command should lead. `course` is that on the robot."""
         random, mix, park = self._random, self.mix, self.park
         obstacles, noisy, covered = np.cumsum([mix.obstacles, mix.noisy, mix.covered])
         draw, number = random.random(), random.integers(len(park.pits))
-        self._graded[row] = False
+        self._graded[row], self.waiting[row], self._walk[row] = False, False, np.inf
         if draw >= covered:
             return self._lane(row)
+        self.waiting[row], self._walk[row] = random.random() < WAIT_SHARE, APPROACH_WALK
+        if draw >= noisy:
+            return self._blind(row, (park.holes if random.random() < HOLE_SHARE else park.pits)[number], course)
         if draw < obstacles * 0.25:
             return _centre(park.islands[number]), random.uniform(-np.pi, np.pi)
+        box = (park.walls if draw < obstacles * 0.55 else park.pits)[number]
+        place, bearing = self._approach(box, course, random.uniform(*GAPS), random.choice([0.1, 0.5, 1.0]))
         if draw < obstacles:
-            return self._approach((park.walls if draw < obstacles * 0.55 else park.pits)[number], 0)
-        pit, shift = (
-            park.pits[number],
-            0 if random.random() < (mix.pits if draw < noisy else BLIND_PITS) else EMPTY_GROUND,
-        )
-        if draw >= noisy:
-            # Mostly the cameras that face where it is told to go, and sometimes others too.
-            hidden = random.uniform(-np.pi, np.pi, random.choice([1, 1, 1, 2, 4]))
-            hidden[0] = course if random.random() < 0.8 else hidden[0]
-            self.field.sight.covered[row] = (np.cos(self._bearings[:, None] - hidden) > 0.7).any(1)
-            return self._approach(pit, shift, (0.6, random.choice([0.85, 0.85, 1.5])))
+            return place, bearing
+        shift = 0 if random.random() < mix.pits else EMPTY_GROUND
         intensity, margin = random.random(), random.uniform(0, 0.08) * np.array([-1, 1])
         hides = random.uniform(*HIDING) < intensity
-        self._add_region(row, 0, pit.x + margin, pit.y + margin + np.imag(shift), intensity, hides)
-        return self._approach(pit, shift)
+        self._add_region(row, 0, box.x + margin, box.y + margin + np.imag(shift), intensity, hides)
+        return place + shift, bearing
+
+    def _blind(self, row: int, pit: Box, course: float) -> tuple[complex, float]:
+        """Covers mostly the cameras that face where it is told to go, and sometimes others too."""
+        random, sight = self._random, self.field.sight
+        hidden = random.uniform(-np.pi, np.pi, random.choice([1, 1, 1, 2, 4]))
+        hidden[0] = course if random.random() < 0.8 else hidden[0]
+        sight.covered[row] = (np.cos(self._bearings[:, None] - hidden) > 0.7).any(1)
+        gap = BLIND_GAP + random.exponential(BLIND_MEAN_GAP)
+        if random.random() < GLIMPSE_SHARE:
+            sight.glimpse[row], sight.faults["holes"][row] = random.uniform(*GLIMPSES), random.uniform(0, 0.3)
+            gap += sight.glimpse[row] - GLIMPSES[0]
+        # One that misses the pit must not go on to learn that unseen ground is good.
+        self._walk[row] = gap + BLIND_GAP
+        return self._approach(pit, course, gap, 0.15)
 
     def _lane(self, row: int) -> tuple[complex, float]:
         random = self._random
@@ -108,14 +124,14 @@ class Episodes:
         spread = 0.45 if kind in ("steps", "stairs") else np.pi
         return place, np.pi * random.integers(2) + random.normal(0, spread)
 
-    def _approach(self, box: Box, shift: complex, distances: tuple[float, float] = (0.8, 1.8)) -> tuple[complex, float]:
-        """From outside one side of the box, mostly towards it."""
+    def _approach(self, box: Box, course: float, gap: float, spread: float) -> tuple[complex, float]:
+        """With the leading foot `gap` m outside one side of the box, heading for it to within about `spread` rad."""
         random = self._random
         side, halves = random.integers(4), (np.ptp(box.x) / 2, np.ptp(box.y) / 2)
-        depth, breadth = halves[side % 2], halves[1 - side % 2]
-        offset = complex(depth + random.uniform(*distances), random.uniform(-1, 1) * (breadth + 0.2))
-        bearing = np.pi * (1 + side / 2) + random.normal(0, random.choice([0.1, 0.5, 1.0]))
-        return _centre(box) + shift + offset * 1j**side, bearing
+        depth, breadth, aside = halves[side % 2], halves[1 - side % 2], random.normal(0, spread)
+        reach = (self.field.stance * np.exp(1j * (aside - course))).real.max()
+        offset = complex(depth + gap + reach, random.uniform(-1, 1) * (breadth + 0.2))
+        return _centre(box) + offset * 1j**side, np.pi * (1 + side / 2) + aside
 
     def _add_region(
         self, row: int, slot: int, x: np.ndarray, y: np.ndarray, intensity: float, hides: bool = False

@@ -33,7 +33,7 @@ class Field(World):
         thighs[:, :, 1] = thighs[:, :, 1].mean(1, keepdims=True)
         self.sight = Sight(Raster.of(terrain), robot.simulation.cameras, thighs, count, seed)
         self.start, self.start_heading = np.zeros(count, complex), np.zeros(count)  # where `reset` stands each robot
-        self._stance = anatomy.feet[:, 0] + 1j * anatomy.feet[:, 1]
+        self.stance = anatomy.feet[:, 0] + 1j * anatomy.feet[:, 1]  # the feet's places on the robot
         super().__init__(anatomy, conditions, count, seed, request.device, request.simulator, terrain)
 
     def start_pose(self, rows: Tensor) -> Tensor:
@@ -65,11 +65,11 @@ class Field(World):
     def danger(self) -> Tensor:
         """Whether the command leads a foot straight to an edge that cannot be crossed. No policy is told this."""
         command, turned = array(self.command), np.exp(1j * array(self.heading))[:, None]
-        travel = (command[:, :1] + 1j * command[:, 1:2] + 1j * command[:, 2:] * self._stance) * turned
+        travel = (command[:, :1] + 1j * command[:, 1:2] + 1j * command[:, 2:] * self.stance) * turned
         # A turn on the spot carries the feet along a circle, which a long straight probe would leave.
         straight = np.hypot(command[:, :1], command[:, 1:2]) / (np.abs(command[:, 2:]) * 0.5 + 1e-3)
         direction = travel / (np.abs(travel) + 1e-6) * np.clip(TURN_REACH + straight, 0, 1)
-        feet = places(self.state.position)[:, None] + self._stance * turned
+        feet = places(self.state.position)[:, None] + self.stance * turned
         probes = PROBES + 1j * PROBE_WIDTH * np.array([[-1], [1]]) * (PROBES > 0)
         heights = self.sight.truth(feet[..., None, None] + direction[..., None, None] * probes)
         return self.tensor((np.abs(np.diff(heights)) > IMPASSABLE_JUMP).reshape(self.count, -1).any(1))

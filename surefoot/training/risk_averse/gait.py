@@ -28,6 +28,7 @@ REACH = (0.2, 0.645)  # m from the hip, within which a foot's target is kept
 LIMIT_MARGIN, SPEED_MARGIN = 0.03, 0.95  # rad that targets keep from the joint limits; of the speed limit
 STILL_COMMAND = 0.03  # a command shorter than this means standing
 START_TIME, STOP_TIME = 0.12, 0.5  # s over which the clock's amplitude comes and goes
+STANDING_SMOOTHING = 0.2  # of the targets, each step; without it the legs of a standing robot shake, and it slides
 COMMAND_CHANGE = (0.06, 0.05, 0.1)  # m/s and rad/s in a step
 PACE_RISE = 0.04  # in a step; the pace may drop at once
 HEADING_TIME, MAX_HEADING_ERROR = 2.0, 0.5  # s over which a heading error is forgiven; rad
@@ -177,6 +178,7 @@ class Gait(nn.Module):
         scale = self.action_scale + encoded.swing * self.swing_action_scale
         feet = encoded.centre + encoded.mirror @ action.reshape(-1, 4, 3) * scale
         change = (self.leg.angles(feet) * self.joint_signs).flatten(1) - encoded.previous_target
+        change = change * (STANDING_SMOOTHING + (1 - STANDING_SMOOTHING) * encoded.memory["memory_activity"])
         return (encoded.previous_target + change.clamp(-self.slew, self.slew)).clamp(self.lower, self.upper)
 
     def _check_legs(self, robot: Robot) -> None:
@@ -188,9 +190,13 @@ class Gait(nn.Module):
             raise InputError(f"{robot.source}: this task needs legs of ANYmal's size and build, mirrored both ways")
 
 
+def accepted(wish: Tensor) -> Tensor:
+    """The share of the command, from the pace network's action: none at -0.5 or less, and all from 0.5."""
+    return (wish + 0.5).clamp(0, 1)
+
+
 def next_pace(pace: Tensor, wish: Tensor) -> Tensor:
-    """`wish` is the pace network's action: stop at -0.5 or less, and full speed from 0.5."""
-    return torch.minimum((wish + 0.5).clamp(0, 1), pace + PACE_RISE)
+    return torch.minimum(accepted(wish), pace + PACE_RISE)
 
 
 def _clock_rows() -> np.ndarray:

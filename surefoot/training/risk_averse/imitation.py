@@ -1,21 +1,24 @@
 """The second stage: the student walks, copies the teacher's actions, and learns to rebuild the ground."""
 
+import copy
 import math
 from typing import Annotated, Any, NamedTuple
 
 import torch
 from msgspec import Meta, Struct
 from torch import Tensor
-from torch.nn.functional import mse_loss
+from torch.nn.functional import binary_cross_entropy_with_logits, mse_loss
 
 from surefoot.training import ranks
 from surefoot.training.learning.ppo import Count, Positive
+from surefoot.training.learning.soap import Soap
 from surefoot.training.risk_averse.controller import Student, Teacher
 from surefoot.training.risk_averse.environment import Roaming
+from surefoot.training.risk_averse.gait import accepted
+from surefoot.training.risk_averse.networks import without_doubt
 
 UNROLL = 8  # steps that gradients go back through
-HEAD_RATE = 0.1  # of the ensemble's: the heads start from the teacher's, and are nearly right
-SATURATED = 0.9  # a wish beyond this either way is as good as any stronger one
+LEGS_RATE = 0.1  # of the others': that head starts from the teacher's, and is nearly right
 
 
 class ImitationSettings(Struct, kw_only=True):
@@ -44,17 +47,21 @@ class Imitation:
     def __init__(self, roaming: Roaming, student: Student, teacher: Teacher, settings: ImitationSettings) -> None:
         self.roaming, self.student, self.teacher, self.settings = roaming, student, teacher, settings
         ranks.share(student)
-        heads = [*student.legs.parameters(), *student.pace.parameters()]
-        groups = [{"params": list(student.ensemble.parameters())}, {"params": heads}]
-        self._optimizer = torch.optim.Adam(groups, fused=True)
+        # The student without the uncertainty input starts its practice from a pace that never relied on it.
+        self.plain_pace = copy.deepcopy(student.pace)
+        self._parts = {student.ensemble: 1, student.legs: LEGS_RATE, student.pace: 1, self.plain_pace: 1}
+        self._optimizers = [Soap(part.parameters()) for part in self._parts]
         self.samples, self._written = 0, 0
         self._kept: list[Tensor] = []
 
     def state_dict(self) -> dict[str, Any]:
-        return {"optimizer": self._optimizer.state_dict(), "samples": self.samples}
+        optimizers = [optimizer.state_dict() for optimizer in self._optimizers]
+        return {"optimizers": optimizers, "plain_pace": self.plain_pace.state_dict(), "samples": self.samples}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._optimizer.load_state_dict(state["optimizer"])
+        for optimizer, saved in zip(self._optimizers, state["optimizers"], strict=True):
+            optimizer.load_state_dict(saved)
+        self.plain_pace.load_state_dict(state["plain_pace"])
         self.samples = state["samples"]
 
     def iterate(self, progress: float) -> dict[str, float]:
@@ -67,20 +74,19 @@ class Imitation:
         self.samples += count * UNROLL * ranks.count()
         first, last = settings.rate
         rate = last + (first - last) * (1 + math.cos(math.pi * progress)) / 2
-        for group, share in zip(self._optimizer.param_groups, (1, HEAD_RATE), strict=True):
-            group["lr"] = rate * share
         measures = []
         for _ in range(settings.updates):
             rows = torch.randint(min(self._written, size), (settings.batch,), device=fresh.truth.device)
             losses = self._losses(Lessons(*(column[rows] for column in self._kept)))
-            self._optimizer.zero_grad()
             losses.sum().backward()
-            ranks.average_gradients(self.student.parameters())
-            for group in self._optimizer.param_groups:
-                torch.nn.utils.clip_grad_norm_(group["params"], 1.0, foreach=True)
-            self._optimizer.step()
+            for (part, share), optimizer in zip(self._parts.items(), self._optimizers, strict=True):
+                ranks.average_gradients(part.parameters())
+                torch.nn.utils.clip_grad_norm_(part.parameters(), 1.0, foreach=True)
+                optimizer.param_groups[0]["lr"] = rate * share
+                optimizer.step()
+                optimizer.zero_grad()
             measures.append(losses.detach())
-        names = "reconstruction", "action", "belief", "pace"
+        names = "reconstruction", "action", "belief", "pace", "plain_pace"
         return dict(zip(names, torch.stack(measures).mean(0).tolist(), strict=True))
 
     @torch.no_grad()
@@ -115,14 +121,15 @@ class Imitation:
         guesses = ensemble.guess(inputs, sensed, torch.cat(memories[1:], 1), fresh_masks=True)
         view = student.combine(guesses)
         action = student.legs(student.legs_features(view, by_step))  # type: ignore[arg-type]
-        first = view._replace(ground=view.ground[:count].detach(), heights=view.heights[:count].detach())
-        wish = student.pace(student.pace_features(first, by_step))  # type: ignore[arg-type]
-        right = by_step.wish.clamp(-SATURATED, SATURATED)
+        first = view._replace(ground=view.ground[:count], heights=view.heights[:count])
+        features = student.pace_features(first, by_step).detach()  # type: ignore[arg-type]
+        # As log-odds, a wish keeps apart the rare danger and the very rare, which practice must tell apart.
+        wishes = student.pace(features), self.plain_pace(without_doubt(features))
         return torch.stack(
             [
                 0.5 * guesses.loss(by_step.truth.flatten(0, 1)),
                 2 * mse_loss(action, by_step.action),
                 0.5 * (guesses.belief - by_step.belief.flatten(0, 1)).square().mean(),
-                mse_loss(wish, right),
+                *(binary_cross_entropy_with_logits(wish, accepted(by_step.wish)) for wish in wishes),
             ]
         )

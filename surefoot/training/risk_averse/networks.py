@@ -76,3 +76,10 @@ class Pace(nn.Module):
         planes = heights, (heights @ self.jumps).abs(), doubt, along, (direction @ self.across).abs()
         worst = self.sample(torch.stack(planes, 3)).amax(2)
         return self.head(self.foot(torch.cat([worst, belief * 0.3, speed], 2)).amax(1))
+
+
+def without_doubt(features: Tensor) -> Tensor:
+    """The pace's features, with zero for every doubt."""
+    by_foot = features.unflatten(1, (4, -1)).clone()
+    by_foot[..., POINTS : 2 * POINTS] = 0
+    return by_foot.flatten(1)

@@ -1,4 +1,4 @@
-"""The training ground: lanes of rising difficulty to walk over, and pits, walls and islands that cannot be crossed."""
+"""The training ground: lanes of rising difficulty to walk over, and pits, walls and islands not to be crossed."""
 
 import itertools
 from typing import NamedTuple
@@ -47,6 +47,7 @@ class Park:
             self._add_ridges("stairs", level, rise["stairs"], 4)
         self.pits = [self._add_obstacle(index, -1, -self._random.uniform(*IMPASSABLE)) for index in range(OBSTACLES)]
         self.walls = [self._add_obstacle(index, -2, self._random.uniform(*IMPASSABLE)) for index in range(OBSTACLES)]
+        self.holes = [self._add_hole(index, -4) for index in range(OBSTACLES)]
         self.islands = [self._add_island(index, -3) for index in range(OBSTACLES)]
 
     @staticmethod
@@ -83,6 +84,11 @@ class Park:
     def _add_obstacle(self, index: int, row: int, height: float) -> Box:
         length, width = self._random.uniform(0.6, 4), self._random.uniform(1, 7)
         return self._add(OBSTACLE_PITCH * complex(index, row), length, width, height)
+
+    def _add_hole(self, index: int, row: int) -> Box:
+        """A pit small enough to lie wholly in the view of one covered camera."""
+        length, width = self._random.uniform(0.4, 1.0, 2)
+        return self._add(OBSTACLE_PITCH * complex(index, row), length, width, -self._random.uniform(*IMPASSABLE))
 
     def _add_island(self, index: int, row: int) -> Box:
         centre = OBSTACLE_PITCH * complex(index, row)

@@ -38,12 +38,12 @@ def _legs() -> PPOSettings:
 
 def _pace() -> PPOSettings:
     return PPOSettings(
-        steps=4,
-        epochs=5,
-        discount=0.7,
-        trace_decay=0.6,
-        divergence=(0.06, 0.015),
-        entropy=(0.03, 0.03),
+        steps=6,
+        epochs=4,
+        discount=0.5,
+        trace_decay=0.5,
+        divergence=(0.03, 0.003),
+        entropy=(0.0, 0.0),
         precision="float32",
     )
 

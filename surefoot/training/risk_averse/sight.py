@@ -32,6 +32,7 @@ class Sight:
         self.raster, self._limbs, self._steps = raster, limbs, 0
         self.faults, self.regions = np.zeros(count, MAP_FAULTS), np.zeros((count, REGIONS), REGION)
         self.covered = np.zeros((count, len(cameras)), bool)
+        self.glimpse = np.zeros(count)  # m around the base that was seen before the cameras were covered
         self._random = np.random.default_rng(seed)
         self._normals = self._random.standard_normal(NORMALS, np.float32)
         self._seen = np.zeros((count, MEMORY, MEMORY), bool)
@@ -43,7 +44,7 @@ class Sight:
         random = self._random
         offset, x, y = random.normal(0, 0.015, 3)
         self.faults[row] = offset, complex(x, y), 0.025 * random.random() ** 2, 0.2 * random.random() ** 3, 0
-        self.regions[row], self.covered[row] = 0, False
+        self.regions[row], self.covered[row], self.glimpse[row] = 0, False, 0
 
     def forget(self, rows: np.ndarray) -> None:
         self._seen[rows], self._fresh[rows] = False, True
@@ -53,8 +54,8 @@ class Sight:
         """Call it once a step. The robots take turns, and a new one has had a while to look around."""
         self._steps += 1
         looks = np.where(self._fresh, 4, (np.arange(len(positions)) + self._steps) % LOOK_STEPS == 0)
+        scene = self.raster, self._lenses, self._limbs, self.covered, self.glimpse * self._fresh
         self._fresh[:] = False
-        scene = self.raster, self._lenses, self._limbs, self.covered
         _look(self._seen, looks, positions, orientations, *scene, self._random)
 
     def truth(self, points: np.ndarray) -> np.ndarray:
@@ -138,6 +139,7 @@ def _look(
     lenses: np.ndarray,
     limbs: np.ndarray,
     covered: np.ndarray,
+    glimpse: np.ndarray,
     random: np.random.Generator,
 ) -> None:
     for robot in np.flatnonzero(looks):
@@ -151,10 +153,12 @@ def _look(
                     continue
                 x, y = (row + 0.5) * CELL, (column + 0.5) * CELL
                 spot = x, y, float(_height(raster, x, y))
+                distance = math.hypot(x - base[0], y - base[1])
                 for camera in range(len(placed)):
-                    if not covered[robot, camera] and _sees(placed[camera], spot, raster, shades):
+                    working = distance < glimpse[robot] or not covered[robot, camera]
+                    if working and _sees(placed[camera], spot, raster, shades):
                         # Far ground gets few rays, and takes a few images to fill in.
-                        missed = 0.4 * math.hypot(x - base[0], y - base[1]) / (RANGE * CELL)
+                        missed = 0.4 * distance / (RANGE * CELL)
                         seen[robot, row & (MEMORY - 1), column & (MEMORY - 1)] = (
                             random.random() > missed ** looks[robot]
                         )

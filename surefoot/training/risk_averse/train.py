@@ -20,37 +20,38 @@ from surefoot.training.learning.networks import ActorCritic
 from surefoot.training.learning.ppo import PPO
 from surefoot.training.learning.soap import Soap
 from surefoot.training.risk_averse.controller import Controller, Student, Teacher
-from surefoot.training.risk_averse.environment import LegsTask, PaceTask, Roaming
+from surefoot.training.risk_averse.environment import PACE_DEVIATION, LegsTask, PaceTask, Roaming
 from surefoot.training.risk_averse.episodes import COMMANDS, Episodes, Mix
 from surefoot.training.risk_averse.field import Field
 from surefoot.training.risk_averse.imitation import Imitation
 from surefoot.training.risk_averse.park import LEVELS, Park
 from surefoot.training.risk_averse.settings import IMITATION, NO_UNCERTAINTY, POLICY, Settings, requested_body
+from surefoot.training.robot_file import write_robot_file
 from surefoot.training.run import Run
 from surefoot.training.tasks import Request
 from surefoot.training.walking.settings import read_settings
-from surefoot.training.walking.trainer import describe, sample, write_robot_file
+from surefoot.training.walking.trainer import describe, sample
 
 # The minutes of each phase, which `--minutes` scales, and its episodes.
 PHASES = {
     "teacher-legs": (11.0, Mix(obstacles=0.06)),
-    "teacher-pace": (0.6, Mix(obstacles=0.6, seconds=4)),
-    "imitation": (4.9, Mix(obstacles=0.12, noisy=0.27, covered=0.25, pits=0.25, seconds=6)),
-    "student-legs": (0.5, Mix(obstacles=0.06, noisy=0.12, covered=0.06)),
-    "student-pace": (5.0, Mix(obstacles=0.14, noisy=0.3, covered=0.25, seconds=5)),
+    "teacher-pace": (1.0, Mix(obstacles=0.55, seconds=4)),
+    "imitation": (6.0, Mix(obstacles=0.12, noisy=0.22, covered=0.26, pits=0.25, seconds=5)),
+    "student-legs": (1.5, Mix(obstacles=0.05, noisy=0.08, covered=0.1)),
+    "student-pace": (3.0, Mix(obstacles=0.16, noisy=0.27, covered=0.27, seconds=4)),
 }
-TEACHER_DEVIATION, STUDENT_DEVIATION, PACE_DEVIATION = 0.45, 0.2, 0.6
+TEACHER_DEVIATION, STUDENT_DEVIATION = 0.45, 0.2
 FIRST_LEVELS = 3  # over which a new teacher is spread; later phases begin on all
 RECORDED_STEPS, SCORES_A_STEP = 200, 8000
 
 
 def train(request: Request) -> dict[str, Any]:
     school = School(request)
-    student = school.imitate(school.teach())
-    models = [school.export(student, IMITATION), school.export(school.practise(student, doubts=True), POLICY)]
+    student, plain = school.imitate(school.teach())
+    models = [school.export(student, IMITATION), school.export(school.practise(student), POLICY)]
     summary = school.spent()
     if school.settings.baseline:
-        models.append(school.export(school.practise(student, doubts=False), NO_UNCERTAINTY))
+        models.append(school.export(school.practise(plain), NO_UNCERTAINTY))
     robot_file = write_robot_file(request.out, request.robot or "anymal", [POLICY], kinds={POLICY: "risk-averse"})
     return summary | {"models": models, "robot_file": str(robot_file)}
 
@@ -79,18 +80,20 @@ class School:
         self.reinforce_pace("teacher-pace", teacher)
         return teacher
 
-    def imitate(self, teacher: Teacher) -> Student:
+    def imitate(self, teacher: Teacher) -> tuple[Student, Student]:
+        """The student, and its twin without the uncertainty input."""
         student = Student(self.gait).to(self.field.device)
         student.start_from(teacher)
         roaming = self._roam("imitation", student)
         imitation = Imitation(roaming, student, teacher, self.settings.imitation)
         self._run("imitation", roaming, imitation, imitation.iterate, self.settings.imitation)
-        return student
+        plain = copy.deepcopy(student)
+        plain.doubts, plain.pace = False, imitation.plain_pace
+        return student, plain
 
-    def practise(self, imitator: Student, *, doubts: bool) -> Student:
+    def practise(self, imitator: Student) -> Student:
         """The ensemble stays as it is: PPO moves the two heads that read it."""
         student = copy.deepcopy(imitator)
-        student.doubts = doubts
         self.reinforce_legs("student-legs", student)
         self.reinforce_pace("student-pace", student)
         return student
@@ -110,8 +113,15 @@ class School:
 
     def reinforce_pace(self, phase: str, controller: Controller) -> None:
         task = PaceTask(self._roam(phase, controller))
-        ppo = PPO(_actor_critic(controller.pace, task, 1, PACE_DEVIATION), self.settings.pace)
-        self._run(phase, task.roaming, ppo, lambda progress: ppo.iterate(task, progress), self.settings.pace)
+        network = _actor_critic(controller.pace, task, 1, PACE_DEVIATION)
+        ppo = PPO(network, self.settings.pace, Soap)
+
+        def iterate(progress: float) -> dict[str, float]:
+            # Left to itself the exploration dies away, and then a pace near its boundary is never pushed off it.
+            nn.init.constant_(network.log_deviation, math.log(PACE_DEVIATION))
+            return ppo.iterate(task, progress)
+
+        self._run(phase, task.roaming, ppo, iterate, self.settings.pace)
 
     @torch.no_grad()
     def export(self, student: Student, name: str) -> str:
