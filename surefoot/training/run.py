@@ -177,6 +177,6 @@ def code_version() -> str:
     """The release, and a digest of the source that shapes a model: an installed package has no commit to name."""
     root = Path(surefoot.__file__).parent
     digest = hashlib.sha256()
-    for path in sorted([*root.glob("training/**/*.py"), *root.glob("sim/*.py")]):
+    for path in sorted([*root.glob("training/**/*.py"), *root.glob("sim/physics/*.py"), *root.glob("sim/worlds/*.py")]):
         digest.update(path.read_bytes())
     return f"{version('surefoot')}+{digest.hexdigest()[:12]}"

@@ -55,8 +55,10 @@ def perform(action: str, request: Request) -> dict[str, Any]:
     if request.simulator != "mujoco" and PACKAGES[family].endswith((".car", ".reach")):
         raise InputError(f"--sim: only the legged tasks have a choice of simulator, and '{request.task}' is not one")
     job = getattr(importlib.import_module(f"{PACKAGES[family]}.{action}"), action)
-    from surefoot.training import devices, ranks  # torch is slow to import, and `--help` comes by this module
+    from surefoot.training import devices, ranks, robot_file  # slow to import, and `--help` comes by this module
 
+    if action == "train":
+        robot_file.check_folder(request.out, request.robot)
     device = devices.usable_device(request.device)
     request = replace(request, device=str(device))
     with ranks.joined(device):

@@ -9,12 +9,10 @@ import msgspec
 import numpy as np
 import torch
 
-from surefoot import files
 from surefoot.errors import SurefootError
 from surefoot.policies import car_view
 from surefoot.policies.car_barrier import ROLE, SCORED, STEP
 from surefoot.policies.manifest import VERSION, Manifest
-from surefoot.robots.writing import toml_lines
 from surefoot.training import ranks
 from surefoot.training.car.network import CHOICES, VALUE_SCALE, SafetyNetwork, ViewModel, precision
 from surefoot.training.car.recipes import Recipe, find_recipe
@@ -22,7 +20,8 @@ from surefoot.training.car.rollouts import Teacher
 from surefoot.training.car.worlds import Worlds
 from surefoot.training.export import export_model
 from surefoot.training.learning.learner import Learner
-from surefoot.training.reach.sampling import Replay
+from surefoot.training.learning.replay import Replay
+from surefoot.training.robot_file import write_robot_file
 from surefoot.training.run import Run
 from surefoot.training.tasks import Request
 
@@ -45,7 +44,8 @@ def train(request: Request) -> dict[str, Any]:
     export(network.cpu(), recipe, worlds, training, path)
     summary = {"model": str(path), **{key: training[key] for key in ("samples", "wall_seconds", "cpu_seconds")}}
     if not recipe.is_paper:
-        summary["robot"] = str(_write_robot(request, recipe))
+        robot_file = write_robot_file(request.out, request.robot or recipe.name, [path.stem], {path.stem: ROLE})
+        summary["robot"] = str(robot_file)
     return summary
 
 
@@ -98,14 +98,3 @@ def export(network: SafetyNetwork, recipe: Recipe, worlds: Worlds, training: dic
     settings = msgspec.to_builtins(recipe.filter_settings())
     manifest = Manifest(version=VERSION, name=path.stem, role=ROLE, rate=1 / STEP, training=training, settings=settings)
     export_model(ViewModel(network), manifest, {name: torch.tensor(part)[None] for name, part in inputs.items()}, path)
-
-
-def _write_robot(request: Request, recipe: Recipe) -> Path:
-    parent = str(Path(recipe.robot.source).absolute()) if request.robot else recipe.name
-    path = request.out / "robot.toml"
-    if parent == str(path.absolute()):
-        return path  # the user's own file, which must not be overwritten
-    stage = toml_lines({"kind": ROLE, "model": recipe.model_name})
-    lines = [*toml_lines({"version": 1, "extends": parent}), "", "[[stage]]", *stage, ""]
-    files.write_atomically(path, "\n".join(lines).encode())
-    return path

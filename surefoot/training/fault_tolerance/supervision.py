@@ -92,7 +92,7 @@ class Pupil:
         return sum(losses) / len(losses)
 
 
-class Supervisor(Pupil):
+class Tutor(Pupil):
     """Each round records new robots under the policy in training."""
 
     def __init__(self, trainer: Trainer, settings: FaultSettings) -> None:

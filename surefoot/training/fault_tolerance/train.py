@@ -4,16 +4,12 @@ from typing import Any
 
 from surefoot.training.fault_tolerance.environment import Failing, Stage
 from surefoot.training.fault_tolerance.settings import DEFAULTS, FaultSettings
-from surefoot.training.fault_tolerance.supervision import Supervisor
+from surefoot.training.fault_tolerance.supervision import Tutor
+from surefoot.training.robot_file import write_robot_file
 from surefoot.training.run import Run
 from surefoot.training.tasks import Request
-from surefoot.training.walking.settings import (
-    read_settings,
-    requested_robot,
-    robot_defaults,
-    robot_name,
-)
-from surefoot.training.walking.trainer import Trainer, write_robot_file
+from surefoot.training.walking.settings import read_settings, requested_robot, robot_defaults, robot_name
+from surefoot.training.walking.trainer import Trainer
 from surefoot.training.walking.world import training_world
 
 
@@ -27,9 +23,9 @@ def train(request: Request) -> dict[str, Any]:
         _train_policy(trainer, environment, settings)
         models = {}
         if discriminator_share:
-            supervisor = Supervisor(trainer, settings)
-            supervisor.train()
-            models["discriminator"] = str(supervisor.export())
+            tutor = Tutor(trainer, settings)
+            tutor.train()
+            models["discriminator"] = str(tutor.export())
         models["policy"] = str(trainer.export())
         robot_file = write_robot_file(request.out, robot_name(request), list(models))
         return trainer.summary() | models | {"robot_file": str(robot_file)}

@@ -23,10 +23,11 @@ from surefoot.training.reach.game import Game
 from surefoot.training.reach.settings import Settings as SolverSettings
 from surefoot.training.reach.solver import Solver
 from surefoot.training.reach.train import one_core
+from surefoot.training.robot_file import write_robot_file
 from surefoot.training.run import Run
 from surefoot.training.tasks import Request
 from surefoot.training.walking.settings import read_settings, requested_robot, robot_defaults, robot_name
-from surefoot.training.walking.trainer import describe, sample, write_robot_file
+from surefoot.training.walking.trainer import describe, sample
 from surefoot.training.walking.trials import Subject, steps
 
 ROLES = "discriminator", "anomaly", "keep-out", "policy"  # each is a stage's kind and a file's name

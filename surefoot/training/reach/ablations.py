@@ -11,12 +11,12 @@ import torch
 from torch import Tensor
 
 from surefoot.training.learning.learner import Learner
+from surefoot.training.learning.replay import Replay
 from surefoot.training.reach import probes, scores, targets
 from surefoot.training.reach.certificate import Margin
 from surefoot.training.reach.game import Game
 from surefoot.training.reach.networks import TimedNetwork, bang_bang
 from surefoot.training.reach.rollouts import Players, margins
-from surefoot.training.reach.sampling import Replay
 from surefoot.training.reach.solver import REPLAYED_ROUNDS, Solver
 from surefoot.training.statistics import mean
 

@@ -10,10 +10,11 @@ from torch import Tensor
 
 from surefoot.errors import SurefootError
 from surefoot.training.learning.learner import Learner
+from surefoot.training.learning.replay import Replay
 from surefoot.training.reach import probes, targets
 from surefoot.training.reach.game import Game
 from surefoot.training.reach.networks import Solution, TimedNetwork
-from surefoot.training.reach.sampling import Replay, Sampler
+from surefoot.training.reach.sampling import Sampler
 
 GROWTH = 0.6  # the part of a window's curriculum in which its horizon grows; the learning rate falls in the rest
 PINNED = 0.15  # the share of states at a window's first step, which ties it to the frozen window before it

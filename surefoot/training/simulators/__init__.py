@@ -3,8 +3,6 @@
 import pkgutil
 from typing import TYPE_CHECKING
 
-from surefoot.errors import InputError
-
 if TYPE_CHECKING:
     from surefoot.training.simulators.simulator import Simulator
 
@@ -18,7 +16,4 @@ BACK_ENDS = {
 
 def back_end(name: str) -> "type[Simulator]":
     """`name` is a key of BACK_ENDS."""
-    try:
-        return pkgutil.resolve_name(f"{__name__}.{BACK_ENDS[name]}")
-    except ModuleNotFoundError as error:
-        raise InputError(f"--sim: {name} needs the module '{error.name}': pip install 'surefoot[{name}]'") from None
+    return pkgutil.resolve_name(f"{__name__}.{BACK_ENDS[name]}")

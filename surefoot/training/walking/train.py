@@ -2,17 +2,12 @@
 
 from typing import Any
 
+from surefoot.training.robot_file import write_robot_file
 from surefoot.training.run import Run
 from surefoot.training.tasks import Request
 from surefoot.training.walking.environment import Walking
-from surefoot.training.walking.settings import (
-    Settings,
-    read_settings,
-    requested_robot,
-    robot_defaults,
-    robot_name,
-)
-from surefoot.training.walking.trainer import Trainer, write_robot_file
+from surefoot.training.walking.settings import Settings, read_settings, requested_robot, robot_defaults, robot_name
+from surefoot.training.walking.trainer import Trainer
 from surefoot.training.walking.world import training_world
 
 

@@ -1,8 +1,6 @@
 """Trains a walking policy within a run's budget, and exports it."""
 
 import math
-import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +8,7 @@ import msgspec
 import torch
 from torch import Tensor
 
-from surefoot import files
 from surefoot.policies import manifest
-from surefoot.robots import description
-from surefoot.robots.loading import builtin_robots, find_robot
 from surefoot.training.export import export_model
 from surefoot.training.learning.networks import ActorCritic
 from surefoot.training.learning.ppo import PPO
@@ -51,7 +46,7 @@ class Trainer:
         by_samples = self.ppo.samples / self.settings.samples if self.settings.samples else 0.0
         return min(1.0, max(self.run.fraction / self.share, by_samples))
 
-    def train(self, stage: str, until: float = 1.0, watch: Callable[[], None] | None = None) -> None:
+    def train(self, stage: str, until: float = 1.0) -> None:
         """Runs PPO while the progress is below `until`."""
         while (progress := self.progress) < until or not self.ppo.samples:
             self.environment.penalty_scale = min(1.0, progress / self.settings.penalty_ramp)
@@ -59,8 +54,6 @@ class Trainer:
             learning = self.ppo.iterate(self.environment, progress)
             self.metrics = self.environment.metrics()
             self.run.log(self.ppo.samples, self.metrics | learning, stage, progress * self.share)
-            if watch:
-                watch()
             if self.run.checkpoint_due:
                 self.checkpoint()
         self.checkpoint()
@@ -122,18 +115,3 @@ def describe(anatomy: Anatomy, role: str, signals: dict[str, Tensor], training: 
         },
         training=training,
     )
-
-
-def write_robot_file(folder: Path, robot: str, roles: list[str], kinds: dict[str, str] | None = None) -> Path:
-    """A robot file that is `robot` with the folder's models as its stages. A kind defaults to its role."""
-    parent = (
-        robot.lower()
-        if robot.lower() in builtin_robots()
-        else os.path.relpath(find_robot(robot).resolve(), folder.resolve())
-    )
-    lines = [f"version = {description.VERSION}", f"extends = {msgspec.json.encode(parent).decode()}"]
-    for role in roles:
-        lines += ["", "[[stage]]", f'kind = "{(kinds or {}).get(role, role)}"', f'model = "{role}.onnx"']
-    path = folder / "robot.toml"
-    files.write_atomically(path, "\n".join([*lines, ""]).encode())
-    return path

@@ -101,7 +101,8 @@ class Subject:
             given = signals["command"], signals["leg_status"].byte(), target, world.status.byte()
             rows.append((*given, world.velocity, place, state.joint_position.clone(), state.foot_contact, fallen))
         columns = [torch.stack(column).cpu().numpy() for column in zip(*rows, strict=True)]
-        return Trace(*[*columns, world.physics.delay.cpu().numpy()])
+        columns.append(world.physics.delay.cpu().numpy())
+        return Trace(*columns)
 
 
 def read_trial_settings(request: Request, schema: type[Schema], subject: Subject) -> Schema:
