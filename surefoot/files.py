@@ -2,7 +2,9 @@
 
 import math
 import os
+import re
 import tomllib
+from collections import Counter
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,6 +16,9 @@ from surefoot.errors import InputError, suggestion
 Schema = TypeVar("Schema")
 
 MAX_TEXT_BYTES = 1 << 20
+MAX_DEPTH = 32  # of tables and lists within each other
+# tomllib needs time and memory in the square of a dotted key's parts, so this one is refused before it parses.
+_DEEP_KEY = re.compile(rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{MAX_DEPTH}}}[.=\]]""")
 
 
 def quantity(unit: str, low: float, high: float) -> msgspec.Meta:
@@ -35,17 +40,47 @@ def read_bytes(path: Path, limit: int) -> bytes:
 def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
     try:
         return "\n".join(read_bytes(path, limit).decode("utf-8-sig").splitlines())
-    except UnicodeDecodeError:
-        raise InputError(f"{path}: not UTF-8 text; save it as UTF-8") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}: line {line} is not UTF-8 text; save it as UTF-8") from None
+
+
+def quote_line(text: str, number: int) -> str:
+    """The end of a message about a syntax error. Quoting shows a tab or a no-break space for what it is."""
+    lines = text.split("\n")
+    return f", in line {number}: {lines[number - 1]!r:.80}" if number <= len(lines) else ", at its end"
+
+
+def check_depth(depth: int, path: Path) -> None:
+    if depth > MAX_DEPTH:
+        raise InputError(f"{path}: nested too deeply; the limit is {MAX_DEPTH} levels")
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path)
     try:
-        return tomllib.loads(read_text(path))
+        table = None if _DEEP_KEY.search(text) else tomllib.loads(text)
     except ValueError as error:
-        raise InputError(f"{path}: not valid TOML: {error}") from None
+        cause, _, line = str(error).partition(" (at line ")
+        place = quote_line(text, int(line.partition(",")[0])) if line else ""
+        raise InputError(f"{path}: not valid TOML: {cause}{place}") from None
     except RecursionError:
-        raise InputError(f"{path}: nested too deeply") from None
+        table = None
+    check_depth(MAX_DEPTH + 1 if table is None else _depth(table), path)
+    return table or {}
+
+
+def _depth(table: dict[str, Any]) -> int:
+    depth, level = 0, list[Any]([table])
+    while level:
+        items = (item for each in level for item in (each.values() if isinstance(each, dict) else each))
+        depth, level = depth + 1, [item for item in items if isinstance(item, dict | list)]
+    return depth
+
+
+def path_in(file: Path, written: str) -> Path:
+    """A path that `file` gives, perhaps with `~` or Windows' separators. A relative one starts at the file's folder."""
+    return file.parent / os.path.expanduser(written.replace("\\", "/"))  # noqa: PTH111  pathlib's raises on `~nobody`
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -58,15 +93,25 @@ def write_atomically(path: Path, content: bytes) -> None:
     draft.replace(path)
 
 
-def fold_keys(table: dict[str, Any], where: str) -> dict[str, Any]:
+def fold(key: str) -> str:
     """`Max-Torque` means `max_torque`."""
+    return key.lower().replace("-", "_")
+
+
+def fold_keys(table: dict[str, Any], where: str) -> dict[str, Any]:
     folded: dict[str, Any] = {}
     for key, value in table.items():
-        name = str(key).lower().replace("-", "_")
+        name = fold(str(key))
         if name in folded:
             raise InputError(f"{where}: '{key}' is given twice, in different spellings")
         folded[name] = value
     return folded
+
+
+def refuse_repeats(names: list[str], where: str) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise InputError(f"{where} '{name}' is given twice")
 
 
 def convert(data: Any, schema: type[Schema], where: str) -> Schema:
@@ -159,10 +204,10 @@ def _checked_choice(value: Any, choices: tuple[Any, ...], where: str) -> Any:
 def _checked_number(value: Any, kind: inspect.FloatType | inspect.IntType, where: str, unit: str) -> float:
     whole = isinstance(kind, inspect.IntType)
     wanted = ("a whole number" if whole else "a number") + (f" in {unit}, written without the unit" if unit else "")
-    if isinstance(value, bool) or not isinstance(value, int | float):
-        raise InputError(f"{where}: expected {wanted}, got {value!r:.60}")
-    if not abs(value) < 1e300 or (whole and value != int(value)):
-        raise InputError(f"{where}: expected {wanted}, got {value!r:.60}")
+    number = isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e300
+    if not number or (whole and value != int(value)):
+        hint = "; leave out the quotes" if isinstance(value, str) and re.fullmatch(r"[-+]?[\d.]+", value) else ""
+        raise InputError(f"{where}: expected {wanted}, got {value!r:.60}{hint}")
     low = kind.ge if kind.ge is not None else math.nextafter(kind.gt, math.inf) if kind.gt is not None else -math.inf
     high = kind.le if kind.le is not None else math.nextafter(kind.lt, -math.inf) if kind.lt is not None else math.inf
     if not low <= value <= high:

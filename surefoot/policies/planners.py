@@ -4,7 +4,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from surefoot.robots import maps
+from surefoot.robots import track_lines
 from surefoot.robots import vehicle as vehicles
 from surefoot.robots.distance_map import DistanceMap
 from surefoot.robots.vehicle import GRAVITY, Vehicle, clip
@@ -71,7 +71,7 @@ class Mppi:
         self._stride = (0.4 * vehicle.max_speed**2 / self._braking + 11 * vehicle.length) / SEGMENTS
         self._along = self._stride * np.arange(1, SEGMENTS + 1, dtype=np.float32)
         self._tightest = float(np.tan(vehicle.max_steering)) / vehicle.wheelbase
-        self._line = None if line is None else maps.resample(line, self._stride / 4)
+        self._line = None if line is None else track_lines.resample(line, self._stride / 4)
         self._response = vehicles.response_time(vehicle, PERIOD)
         self._calls = 0
 

@@ -1,14 +1,14 @@
 """The calibration file: what differs between two robots of the same make."""
 
-import json
 from pathlib import Path
 from typing import Literal
 
-from msgspec import Struct, field
+from msgspec import Struct, field, to_builtins
 
 from surefoot import files
 from surefoot.errors import InputError, suggestion
 from surefoot.robots.description import Angle, Robot
+from surefoot.robots.writing import toml_lines
 
 VERSION = 1
 
@@ -25,7 +25,11 @@ class Calibration(Struct):
 
 
 def apply_calibration(robot: Robot, path: Path) -> None:
-    measured = {entry.name: entry for entry in files.convert(files.read_toml(path), Calibration, str(path)).joints}
+    if not path.exists():
+        raise InputError(f"{path}: no such file; `surefoot calibrate` writes it")
+    entries = files.convert(files.read_toml(path), Calibration, str(path)).joints
+    files.refuse_repeats([entry.name for entry in entries], f"{path}: joint")
+    measured = {entry.name: entry for entry in entries}
     for name in measured:
         if name not in robot.joint_names:
             raise InputError(f"{path}: the robot has no joint '{name}'{suggestion(name, robot.joint_names)}")
@@ -38,6 +42,5 @@ def apply_calibration(robot: Robot, path: Path) -> None:
 def save_calibration(path: Path, joints: list[JointCalibration]) -> None:
     lines = ["# joint angle = direction x motor angle + offset (rad)", f"version = {VERSION}"]
     for joint in joints:
-        name = json.dumps(joint.name, ensure_ascii=False)
-        lines += ["", "[[joint]]", f"name = {name}", f"offset = {joint.offset!r}", f"direction = {joint.direction}"]
+        lines += ["", "[[joint]]", *toml_lines(to_builtins(joint))]
     files.write_atomically(path, "\n".join([*lines, ""]).encode())

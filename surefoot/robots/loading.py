@@ -2,7 +2,6 @@
 
 import math
 import os
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -25,16 +24,16 @@ def builtin_robots() -> dict[str, Path]:
     }
 
 
-def find_robot(name: str | Path, folder: Path = Path()) -> Path:
+def find_robot(name: str | Path, extended_by: Path | None = None) -> Path:
     builtin = builtin_robots()
     if str(name).lower() in builtin:
         return builtin[str(name).lower()]
-    path = folder / name
+    path = files.path_in(extended_by, str(name)) if extended_by else Path(name)
     if path.is_dir():
         path /= "robot.toml"
     if not path.exists():
         hint = "" if path.suffix else f", nor a built-in robot{suggestion(str(name), builtin)}"
-        raise InputError(f"{path}: no such file{hint}")
+        raise InputError(f"{f'{extended_by}: extends: ' if extended_by else ''}{path}: no such file{hint}")
     return path
 
 
@@ -60,7 +59,7 @@ def _read(path: Path, extends_left: int) -> dict[str, Any]:
         return table
     if not extends_left:
         raise InputError(f"{path}: extends: more than {MAX_EXTENDS} files deep; do they extend each other?")
-    parent_path = find_robot(files.convert(parent, str, f"{path}: extends"), path.parent)
+    parent_path = find_robot(files.convert(parent, str, f"{path}: extends"), path)
     return _merged(_read(parent_path, extends_left - 1), table, path)
 
 
@@ -69,7 +68,7 @@ def _normalised(table: dict[str, Any], path: Path, depth: int = 0) -> dict[str, 
     result = files.fold_keys(table, str(path))
     for key, value in result.items():
         if key in PATH_KEYS and isinstance(value, str) and value:
-            result[key] = os.path.normpath(path.parent.absolute() / os.path.expanduser(value))  # noqa: PTH111
+            result[key] = os.path.normpath(files.path_in(path.absolute(), value))
         elif depth == 0 and isinstance(value, dict):
             result[key] = _normalised(value, path, 1)
         elif depth == 0 and isinstance(value, list):
@@ -84,9 +83,9 @@ def _merged(parent: dict[str, Any], child: dict[str, Any], path: Path) -> dict[s
         if isinstance(parent[key], dict) and isinstance(child[key], dict):
             result[key] = parent[key] | child[key]
         elif key == "joint" and _named(parent[key]) and _named(child[key]):
-            _refuse_repeats([joint["name"] for joint in parent[key]], f"{path}: extends: joint")
+            files.refuse_repeats([joint["name"] for joint in parent[key]], f"{path}: extends: joint")
             joints = {joint["name"]: joint for joint in parent[key]}
-            _refuse_repeats([joint["name"] for joint in child[key]], f"{path}: joint")
+            files.refuse_repeats([joint["name"] for joint in child[key]], f"{path}: joint")
             for joint in child[key]:
                 if (name := joint["name"]) not in joints:
                     hint = suggestion(name, joints)
@@ -107,9 +106,9 @@ def validate(robot: Robot) -> None:
     where = robot.source
     if bool(robot.joints) == bool(robot.car):
         raise InputError(f"{where}: a robot has either [[joint]] tables or a [car] table")
-    _refuse_repeats(robot.joint_names, f"{where}: joint")
-    _refuse_repeats([leg.name for leg in robot.legs], f"{where}: leg")
-    _refuse_repeats([name for leg in robot.legs for name in leg.joints], f"{where}: leg: joint")
+    files.refuse_repeats(robot.joint_names, f"{where}: joint")
+    files.refuse_repeats([leg.name for leg in robot.legs], f"{where}: leg")
+    files.refuse_repeats([name for leg in robot.legs for name in leg.joints], f"{where}: leg: joint")
     for joint in robot.joints:
         here = f"{where}: joint '{joint.name}'"
         if not joint.lower < joint.upper:
@@ -127,9 +126,3 @@ def validate(robot: Robot) -> None:
     for key in ("sensor_timeout", "heartbeat_timeout", "overrun_timeout"):
         if getattr(robot.safety, key) < 1.5 / robot.rate:
             raise InputError(f"{where}: safety: {key} must be at least 1.5 periods ({1.5 / robot.rate:g} s)")
-
-
-def _refuse_repeats(names: list[str], where: str) -> None:
-    for name, count in Counter(names).items():
-        if count > 1:
-            raise InputError(f"{where} '{name}' is given twice")

@@ -1,9 +1,8 @@
-"""Reads ROS maps, and the centrelines and racing lines that come with race tracks."""
+"""Reads ROS maps."""
 
-import csv
+import difflib
 import io
 import math
-import re
 import warnings
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -20,16 +19,15 @@ from surefoot.robots.description import Robot
 from surefoot.robots.distance_map import FRAME_NAME, DistanceMap
 from surefoot.robots.grid import Grid, Mask
 from surefoot.robots.signals import Frame
+from surefoot.robots.track_lines import find_line, read_line
+from surefoot.yaml_files import read_yaml
 
-MAX_YAML_BYTES = 16 << 10
 MAX_IMAGE_BYTES = 128 << 20
 MAX_CELLS = 36_000_000
-MAX_LINE_BYTES = 8 << 20
-MAX_LINE_POINTS = 200_000
+MAX_SIDE = 30_000
 MAX_MAP_BYTES = 1 << 20  # a frame's limit
 COARSEST = 0.2  # m; the filter cannot place a wall well enough on a coarser map
 UNKNOWN_GREY = 205  # what ROS saves for a cell that it never saw
-_SPREADSHEET_ERROR = re.compile(r"#N/A|#[A-Z/0]+[!?]")  # which is no comment
 
 Coordinate = Annotated[float, files.quantity("m", -1e7, 1e7)]
 Threshold = Annotated[float, Meta(ge=0, le=1)]
@@ -50,7 +48,7 @@ def read_map(path: Path) -> Grid:
     described = _read_description(path)
     if described.free_thresh > described.occupied_thresh:
         raise InputError(f"{path}: free_thresh ({described.free_thresh:g}) is above occupied_thresh; are they swapped?")
-    grey, opaque = _read_image(path.parent / described.image, f"{path}: image")
+    grey, opaque = _read_image(_find_image(path, described.image), f"{path}: image")
     if described.mode == "raw":
         free = grey < 100 * described.free_thresh
     else:
@@ -100,67 +98,24 @@ def load_world_frames(path: Path, robot: Robot) -> list[Frame]:
     return [map_frame(read_drivable(path) if robot.car else read_map(path), str(path))]
 
 
-def find_line(world: Path, kind: str) -> Path | None:
-    """Beside `NAME_map.yaml` there may be `NAME_centerline.csv` and `NAME_raceline.csv`."""
-    path = world.with_name(f"{world.stem.removesuffix('_map')}_{kind}.csv")
-    return path if path.exists() else None
-
-
-def read_line(path: Path) -> np.ndarray:
-    """The points of a closed line as x + iy, from the columns named `x_m` and `y_m` (or `x` and `y`)."""
-    header: list[str] = []
-    points = []
-    for number, line in enumerate(files.read_text(path, MAX_LINE_BYTES).split("\n"), 1):
-        separator = next((each for each in ";\t|" if each in line), ",")
-        try:
-            row = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-        except csv.Error as error:
-            raise InputError(f"{path}: line {number}: {error}") from None
-        cells = [cell.strip("#' ").lower().removesuffix("_m") for cell in row]
-        if "x" in cells and "y" in cells:
-            header = cells
-        elif header and any(cells) and (not row[0].startswith("#") or _SPREADSHEET_ERROR.fullmatch(row[0])):
-            try:
-                point = complex(*(float(cells[header.index(name)].replace(",", ".")) for name in "xy"))
-            except (ValueError, IndexError):
-                point = complex(math.nan)
-            if any(cells[len(header) :]):
-                raise InputError(f"{path}: line {number}: has more values than the header has names: {line!r:.60}")
-            if not abs(point) < 1e8:
-                raise InputError(f"{path}: line {number}: expected numbers for x_m and y_m, got {line!r:.60}")
-            points.append(point)
-    if not header:
-        raise InputError(f"{path}: no header names the columns x_m and y_m")
-    found = np.array(points, complex)
-    found = found[np.abs(found - np.roll(found, -1)) > 1e-6]
-    if len(found) < 3:
-        raise InputError(f"{path}: a line needs at least 3 different points")
-    return found
-
-
-def resample(line: np.ndarray, spacing: float) -> np.ndarray:
-    """Evenly spaced points along a closed line."""
-    closed = np.append(line, line[0])
-    along = np.append(0, np.cumsum(np.abs(np.diff(closed))))
-    count = min(max(round(along[-1] / spacing), 3), MAX_LINE_POINTS)
-    return np.interp(np.linspace(0, along[-1], count, endpoint=False), along, closed)
-
-
 def _read_description(path: Path) -> MapFile:
-    try:
-        # Every value as text, since YAML's own rules read 5e-2 as text and 010 as eight.
-        table = yaml.load(files.read_text(path, MAX_YAML_BYTES), yaml.BaseLoader)
-    except (yaml.YAMLError, RecursionError) as error:
-        raise InputError(f"{path}: not valid YAML: {' '.join(str(error).split()):.200}") from None
-    if not isinstance(table, dict):
-        raise InputError(f"{path}: not a ROS map; a car's world is a YAML file with 'image', 'resolution' and 'origin'")
-    table = files.fold_keys(table, str(path))
+    if not is_map(path):
+        raise InputError(f"{path}: a terrain is only for a simulated legged robot; this needs a ROS map's YAML file")
+    table = read_yaml(path, yaml.CBaseLoader)  # every value as text: YAML's own rules read 5e-2 as text, 010 as eight
+    if not table.keys() & {"image", "resolution", "origin"}:
+        raise InputError(f"{path}: not a ROS map, which has 'image', 'resolution' and 'origin'; a terrain is NAME.toml")
+    # ROS ignores the keys that other tools add. One that is close to a known key stays, to be refused as a misspelling.
+    table = {key: table[key] for key in table if difflib.get_close_matches(key, MapFile.__struct_fields__, cutoff=0.75)}
     for key in table.keys() & {"resolution", "origin", "occupied_thresh", "free_thresh"}:
         table[key] = [_number(item) for item in table[key]] if isinstance(table[key], list) else _number(table[key])
-    for key, value in table.items():
-        if not all(isinstance(item, str | float) for item in (value if isinstance(value, list) else [value])):
-            raise InputError(f"{path}: {key}: a ROS map has no nested values")
     return files.convert(table, MapFile, str(path))
+
+
+def _find_image(path: Path, written: str) -> Path:
+    """ROS's map saver writes the image's full path on the computer that made it, and both files get copied."""
+    named = files.path_in(path, written)
+    beside = path.parent / named.name
+    return beside if not named.exists() and beside.is_file() else named
 
 
 def _number(text: Any) -> Any:
@@ -172,15 +127,22 @@ def _number(text: Any) -> Any:
 
 def _read_image(path: Path, where: str) -> tuple[np.ndarray, Mask]:
     """Grey from 0 to 255, as the plain mean of the colours, and which pixels are opaque."""
-    content = files.read_bytes(path, MAX_IMAGE_BYTES)
+    try:
+        content = files.read_bytes(path, MAX_IMAGE_BYTES)
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from None
     try:
         with warnings.catch_warnings(action="ignore"):  # our own limit on the size is the lower one
             image = Image.open(io.BytesIO(content), formats=["PNG", "PPM", "BMP", "JPEG", "TIFF"])
-        if image.width * image.height > MAX_CELLS:
-            raise InputError(f"{where}: {path} has more than the limit of {MAX_CELLS:,} pixels")
+        if image.width * image.height > MAX_CELLS or max(image.size) > MAX_SIDE:
+            raise Image.DecompressionBombError
         if image.mode.startswith("I"):
             return np.asarray(image, np.float32) / 257, np.ones((image.height, image.width), bool)
         pixels = np.asarray(image.convert("RGBA"))
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+    except Image.DecompressionBombError:
+        raise InputError(
+            f"{where}: {path} is over the limit of {MAX_CELLS:,} pixels, or {MAX_SIDE:,} along a side; crop it"
+        ) from None
+    except (OSError, ValueError, SyntaxError):
         raise InputError(f"{where}: {path} is not a whole PNG, PGM, BMP, JPEG or TIFF image") from None
     return (pixels[..., 0].astype(np.float32) + pixels[..., 1] + pixels[..., 2]) / 3, pixels[..., 3] == 255

@@ -7,7 +7,7 @@ import numpy as np
 
 from surefoot.errors import InputError, suggestion
 from surefoot.policies import planners
-from surefoot.robots import maps
+from surefoot.robots import track_lines
 from surefoot.robots.description import Robot
 from surefoot.robots.distance_map import FRAME_NAME, FrameReader
 from surefoot.robots.signals import Frame
@@ -44,6 +44,6 @@ def make_planner(name: str, robot: Robot, world: Path | None = None, seed: int =
     vehicle = Vehicle.of(robot.car)
     if name == "hostile":
         return Autopilot(planners.Hostile(vehicle))
-    line = maps.find_line(world, "raceline") if world else None
+    line = track_lines.find_line(world, "raceline") if world else None
     random = np.random.default_rng(seed)
-    return Autopilot(planners.Mppi(vehicle, random, maps.read_line(line) if line else None, latency))
+    return Autopilot(planners.Mppi(vehicle, random, track_lines.read_line(line) if line else None, latency))

@@ -9,7 +9,7 @@ from scipy import ndimage
 
 from surefoot.errors import InputError
 from surefoot.policies import car_view
-from surefoot.robots import maps
+from surefoot.robots import maps, track_lines
 from surefoot.robots.distance_map import DEEPEST, FARTHEST, DistanceMap
 from surefoot.robots.grid import Grid
 from surefoot.sim.worlds import tracks
@@ -36,12 +36,26 @@ def write_map(folder, image=None, name="a.png", **fields):
         (Image.fromarray(GREY).convert("P"), "a.png", {"resolution": "1e-1"}),
         (Image.fromarray(GREY.astype(np.uint16) * 257), "a.png", {}),
         (Image.fromarray(GREY > 250), "a.png", {}),
+        (Image.fromarray(GREY), "a.png", {"frame_id": "map", "tool": "{name: editor}"}),
         (Image.fromarray(np.where(GREY > 250, 0, 255).astype(np.uint8)), "a.png", {"mode": "raw"}),
         (Image.fromarray(np.dstack([GREY | 255, GREY])).point(lambda v: 255 * (v > 250)), "a.png", {"mode": "scale"}),
     ],
 )
 def test_the_same_map_saved_in_other_ways(tmp_path, image, name, fields):
     assert maps.read_map(write_map(tmp_path, image, name, **fields)).free.tolist() == FREE
+
+
+@pytest.mark.parametrize("written", ["/home/maker/maps/é 1.png", r"C:\maps\é 1.png", r".\é 1.png"])
+def test_a_map_that_was_copied_from_another_computer(tmp_path, written):
+    path = write_map(tmp_path, name="é 1.png")
+    path.write_text(f"\ufeffImage: {written}\r\nRESOLUTION: 5e-2\r\nOrigin: [0, 0, 0]\r\n\r\n", "utf-8")
+    assert maps.read_map(path).free.tolist() == FREE
+
+
+def test_a_line_is_found_in_any_spelling(tmp_path):
+    (tmp_path / "spa_Centreline.CSV").touch()
+    assert track_lines.find_line(tmp_path / "Spa_Map.yaml", "centerline").name == "spa_Centreline.CSV"
+    assert track_lines.find_line(tmp_path / "Spa_Map.yaml", "raceline") is None
 
 
 def test_a_text_pgm_with_comments_and_its_own_maximum(tmp_path):
@@ -78,12 +92,14 @@ def test_beyond_a_thin_wall_is_not_drivable(tmp_path):
     [
         ({"resolution": 5}, "resolution.*another unit"),
         ({"origin": [0, 0]}, "origin: expected 3"),
-        ({"origin": "[[0], 0, 0]"}, "origin.*nested"),
+        ({"origin": "[[0], 0, 0]"}, "origin: expected a number"),
         ({"free_thresh": 0.65, "occupied_thresh": 0.196}, "swapped"),
         ({"free_thresh": 0}, "no free cell"),
         ({"image": "a_map.yaml"}, "not a whole PNG"),
-        ({"image": "b.png"}, "b.png: No such file"),
-        ({"resolution": "[1"}, "not valid YAML"),
+        ({"image": "b.png"}, "a_map.yaml: image: .*b.png: No such file"),
+        ({"resolution": "[1"}, "not plain YAML.*line 3"),
+        ({"Resolution": 0.2}, "line 4: 'resolution' is given twice"),
+        ({"negative": 1}, "did you mean 'negate'"),
     ],
 )
 def test_a_bad_map_names_its_cause(tmp_path, fields, cause):
@@ -100,13 +116,14 @@ def test_a_bad_map_names_its_cause(tmp_path, fields, cause):
         "# x_m, y_m, w_tr_right_m\n0, 0, 1\n1.5, 0, 1\n1, -1, 1\n",
         "# 4d1f\r\n# s_m; x_m; y_m\r\n0;0;0\n1;1.5;0\n2;1;-1\n3;0;0\n",
         '\ufeffMy track\n\n"Y";"X"\n0;0\n;\n0;1,5\n-1;1\n',
+        "X (m),Y [m]\n0,0\n15e-1,0\n1,-1\n\n\n",
         "x\ty\n0\t0\n1.5\t0\n1\t-1",
         '"x","y"\n"0","0"\n"1,5","0"\n"1","-1"\n',
     ],
 )
 def test_lines_as_people_save_them(tmp_path, text):
     (tmp_path / "line.csv").write_text(text, encoding="utf-8")
-    assert maps.read_line(tmp_path / "line.csv").tolist() == [0, 1.5, 1 - 1j]
+    assert track_lines.read_line(tmp_path / "line.csv").tolist() == [0, 1.5, 1 - 1j]
 
 
 @pytest.mark.parametrize(
@@ -122,7 +139,7 @@ def test_lines_as_people_save_them(tmp_path, text):
 def test_a_bad_line_names_its_cause(tmp_path, text, cause):
     (tmp_path / "line.csv").write_text(text)
     with pytest.raises(InputError, match=cause):
-        maps.read_line(tmp_path / "line.csv")
+        track_lines.read_line(tmp_path / "line.csv")
 
 
 @pytest.fixture(scope="module")
@@ -162,12 +179,12 @@ def test_the_view_runs_ahead_and_to_the_left():
 def test_a_generated_track_reads_back(track, tmp_path):
     path = tracks.save(track, tmp_path, "mine")
     distances = DistanceMap.of(maps.read_drivable(path))
-    assert distances.at(maps.read_line(maps.find_line(path, "centerline"))).min() > 0.35
+    assert distances.at(track_lines.read_line(track_lines.find_line(path, "centerline"))).min() > 0.35
 
 
 def test_real_tracks_are_closed_and_hold_their_centrelines(outside):
     for name in ("Montreal", "Spa"):
         path = outside / "tracks" / name / f"{name}_map.yaml"
-        grid, line = maps.read_drivable(path), maps.read_line(maps.find_line(path, "centerline"))
+        grid, line = maps.read_drivable(path), track_lines.read_line(track_lines.find_line(path, "centerline"))
         assert grid.is_free(line).all()
         assert 1.2 < grid.free.sum() * grid.resolution**2 / np.abs(np.diff(line)).sum() < 2.3

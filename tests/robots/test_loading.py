@@ -45,6 +45,10 @@ def test_built_in_robots_load(name):
         (BASE + "rate = 100\nRate = 200", "'Rate' is given twice"),
         (BASE + "safety = 3", "safety: expected a table"),
         (BASE + "rate = ", "not valid TOML"),
+        (BASE + "rate =\xa0500", "not valid TOML: Invalid value, in line 3: 'rate =\\xa0500'"),
+        (BASE + 'rate = "500"', "leave out the quotes"),
+        ((BASE + "# 80 °C").encode("cp1252"), "line 3 is not UTF-8"),
+        ('version = 1\nextends = "gone.toml"', "é.toml: extends: "),
         (BASE + "rate = " + "[" * 5000, "nested too deeply"),
         (BASE + "#" * 2**20, "larger than the limit of 1 MiB"),
         (BASE.encode("utf-16"), "save it as UTF-8"),
@@ -74,7 +78,7 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, line_end):
 def test_paths_are_relative_to_the_file_that_gives_them(tmp_path):
     shutil.copy(BUILTIN / "solo8/body.toml", tmp_path)
     (tmp_path / "site").mkdir()
-    robot = load(tmp_path / "site", 'version = 1\nextends = "../body.toml"\n[recorder]\ndirectory = "logs"')
+    robot = load(tmp_path / "site", 'version = 1\nextends = "..\\\\body.toml"\n[recorder]\ndirectory = "logs"')
     assert (robot.simulation.model, robot.recorder.directory) == (f"{tmp_path}/body.xml", f"{tmp_path}/site/logs")
 
 
@@ -83,6 +87,9 @@ def test_a_calibration_is_matched_by_name_and_must_be_whole(tmp_path):
     save_calibration(tmp_path / "zero.toml", entries[::-1])
     robot = load(tmp_path, BASE + 'calibration = "zero.toml"')
     assert [(joint.offset, joint.direction) for joint in robot.joints] == [(0.1 * index, -1) for index in range(8)]
+    save_calibration(tmp_path / "zero.toml", [*entries, entries[0]])
+    with pytest.raises(InputError, match="'FL_HFE' is given twice"):
+        load(tmp_path, BASE + 'calibration = "zero.toml"')
     save_calibration(tmp_path / "zero.toml", entries[1:])
     with pytest.raises(InputError, match="'FL_HFE' is missing"):
         load(tmp_path, BASE + 'calibration = "zero.toml"')

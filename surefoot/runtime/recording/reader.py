@@ -9,6 +9,7 @@ from io import BytesIO
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import lz4.frame
 import msgspec
 import zstandard
 from google.protobuf.message import DecodeError
@@ -16,7 +17,6 @@ from mcap import records as mcap
 from mcap.data_stream import ReadDataStream
 from mcap.exceptions import McapError
 from mcap.opcode import Opcode
-from mcap.stream_reader import get_chunk_data_stream
 from mcap.writer import MCAP0_MAGIC
 
 from surefoot.errors import InputError
@@ -24,10 +24,11 @@ from surefoot.robots.description import Robot
 from surefoot.runtime.recording import schema
 from surefoot.runtime.records import Housekeeping, Record
 
-MAX_PART_BYTES = 300 << 20  # one chunk or one model
+MAX_PART_BYTES = 300 << 20  # above the largest model
+MAX_CHUNK_BYTES = 64 << 20  # unpacked; the recorder's are about 1 MiB
 _PART = struct.Struct("<BQ")  # opcode, length
 _MESSAGE = struct.Struct("<HIQQ")  # channel, sequence, log time, publish time
-_DAMAGE = (McapError, ValueError, RuntimeError, struct.error, zstandard.ZstdError)
+_DAMAGE = (McapError, msgspec.DecodeError, ValueError, RuntimeError, struct.error, zstandard.ZstdError)
 
 
 class LogReader:
@@ -39,25 +40,26 @@ class LogReader:
         self.damaged_chunks = 0
         self.started = 0.0  # the first record's time on the robot's calendar, in s since 1970
         self.attachments: dict[str, bytes] = {}
-        self._metadata: dict[str, dict[str, str]] = {}
+        self._about: dict[str, str] | None = None
+        self._housekeeping: Housekeeping | None = None
         self._schemas: dict[int, bytes] = {}
         self._channel = -1
         self._message: Any = None
         next(self._payloads(), None)  # everything that describes the log comes before its first record
         self.platform = self._check_version()
+        if self._housekeeping is None or schema.ROBOT not in self.attachments:
+            raise InputError(f"{self.path}: it ends, or is damaged, before its first record")
+        self.housekeeping: Housekeeping = self._housekeeping
         try:
             self.robot = msgspec.json.decode(self.attachments[schema.ROBOT], type=Robot)
-            self.housekeeping = self.last_housekeeping
-        except KeyError:
-            raise InputError(f"{self.path}: it ends, or is damaged, before its first record") from None
         except msgspec.DecodeError as error:
             raise InputError(f"{self.path}: its description of the robot is damaged: {error}") from None
         if self._message is None:
-            raise InputError(f"{self.path}: it holds no records")
+            raise InputError(f"{self.path}: {self.why_empty()}")
         self._read_fields: Callable[[Any], Any] = schema.field_reader(self._message.DESCRIPTOR)
 
     def _check_version(self) -> str:
-        about = self._metadata.get(schema.ABOUT)
+        about = self._about
         if about is None:
             raise InputError(f"{self.path}: an MCAP file, but not a Surefoot log, or cut off at its very start")
         if about.get("version") != str(schema.VERSION):
@@ -67,7 +69,11 @@ class LogReader:
 
     @property
     def last_housekeeping(self) -> Housekeeping:
-        return msgspec.json.decode(self._metadata[schema.HOUSEKEEPING]["json"], type=Housekeeping)
+        return self._housekeeping or self.housekeeping
+
+    def why_empty(self) -> str:
+        damage = f"; {self.damaged_chunks} parts are damaged, or over the limit of {MAX_CHUNK_BYTES >> 20} MiB"
+        return "it holds no records" + damage * bool(self.damaged_chunks)
 
     def records(self) -> Iterator[Record]:
         return map(self.to_record, self.messages())
@@ -123,16 +129,15 @@ class LogReader:
     def _unpack(self, body: bytes) -> list[bytes]:
         """The library's own walk through a chunk takes several times as long as parsing the records in it."""
         chunk = mcap.Chunk.read(ReadDataStream(BytesIO(body)))
-        if chunk.uncompressed_size > MAX_PART_BYTES:
+        if chunk.uncompressed_size > MAX_CHUNK_BYTES:
             raise ValueError("an oversized chunk")
-        stream, size = get_chunk_data_stream(chunk, validate_crc=True)
-        data, payloads, end = stream.read(size), [], 0
-        while end < size:
+        data, payloads, end = _decompressed(chunk), [], 0
+        while end < len(data):
             opcode, length = _PART.unpack_from(data, end)
             start, end = end + _PART.size, end + _PART.size + length
-            if opcode != Opcode.MESSAGE:
+            if opcode in (Opcode.SCHEMA, Opcode.CHANNEL):
                 self._note(opcode, data[start:end])
-            elif _MESSAGE.unpack_from(data, start)[0] == self._channel:
+            elif opcode == Opcode.MESSAGE and _MESSAGE.unpack_from(data, start)[0] == self._channel:
                 payloads.append(data[start + _MESSAGE.size : end])
         self.started = self.started or chunk.message_start_time / 1e9
         return payloads
@@ -141,7 +146,10 @@ class LogReader:
         stream = ReadDataStream(BytesIO(body))
         if opcode == Opcode.METADATA:
             metadata = mcap.Metadata.read(stream)
-            self._metadata[metadata.name] = metadata.metadata
+            if metadata.name == schema.HOUSEKEEPING:
+                self._housekeeping = msgspec.json.decode(metadata.metadata.get("json", ""), type=Housekeeping)
+            elif metadata.name == schema.ABOUT:
+                self._about = metadata.metadata
         elif opcode == Opcode.ATTACHMENT:
             if int.from_bytes(body[-4:], "little") not in (0, zlib.crc32(body[:-4])):
                 raise ValueError("a damaged attachment")
@@ -157,6 +165,18 @@ class LogReader:
                     self._message, self._channel = schema.message_class(self._schemas[channel.schema_id]), channel.id
                 except (KeyError, TypeError, DecodeError):
                     raise InputError(f"{self.path}: the schema of its records is damaged") from None
+
+
+def _decompressed(chunk: mcap.Chunk) -> bytes:
+    """Never more than the size that the chunk declares: the library trusts the compressed data's own."""
+    data, size = chunk.data, chunk.uncompressed_size
+    if chunk.compression == "zstd":
+        data = zstandard.ZstdDecompressor().stream_reader(data).read(size)
+    elif chunk.compression == "lz4":
+        data = lz4.frame.LZ4FrameDecompressor().decompress(data, size)
+    if len(data) != size or chunk.uncompressed_crc not in (0, zlib.crc32(data)):
+        raise ValueError("a damaged chunk")
+    return data
 
 
 def _parts(file: BinaryIO) -> Iterator[tuple[int, bytes]]:

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from surefoot.errors import InputError
-from surefoot.robots import maps, rotations
+from surefoot.robots import maps, rotations, track_lines
 from surefoot.robots.description import Car, Robot
 from surefoot.robots.grid import Grid
 from surefoot.robots.signals import Commands, DriveMode, Readings, Source
@@ -135,8 +135,8 @@ class CarBody:
 
 def _first_pose(world: Path) -> list[float]:
     """The beginning of the centreline if the world has one, or else the origin, facing +x."""
-    path = maps.find_line(world, "centerline")
+    path = track_lines.find_line(world, "centerline")
     if path is None:
         return [0.0, 0.0, 0.0]
-    first, second = maps.read_line(path)[:2].tolist()
+    first, second = track_lines.read_line(path)[:2].tolist()
     return [first.real, first.imag, cmath.phase(second - first)]

@@ -11,7 +11,9 @@ from surefoot import files
 from surefoot.errors import InputError
 
 EXTENT = 1000.0  # m from the origin to the edge of the ground
-MAX_BOXES = 200
+MAX_BOXES = 1000
+MAX_NOISE_REGIONS = 200
+MAX_RECTANGLES = 5000  # of equal height, once the boxes have cut each other up; each is a block in the physics
 NOISE_DEVIATION = 0.3  # m; of each cell of the elevation map, at an intensity of 1
 Coordinate = Annotated[float, files.quantity("m", -EXTENT, EXTENT)]
 
@@ -35,7 +37,7 @@ class Noise(Region):
 class Terrain(Struct):
     version: Literal[1] = 1
     boxes: Annotated[list[Box], Meta(max_length=MAX_BOXES)] = field(default_factory=list, name="box")
-    noise: Annotated[list[Noise], Meta(max_length=MAX_BOXES)] = []
+    noise: Annotated[list[Noise], Meta(max_length=MAX_NOISE_REGIONS)] = []
 
     def height(self, x: float, y: float) -> float:
         """Later boxes override earlier ones."""
@@ -50,6 +52,8 @@ def load_terrain(path: Path) -> Terrain:
             for key, (low, high) in (("x", region.x), ("y", region.y)):
                 if not low < high:
                     raise InputError(f"{path}: {table} {number}: {key} must rise, as in [2.0, 4.0]")
+    if (count := len(rectangles(terrain))) > MAX_RECTANGLES:
+        raise InputError(f"{path}: box: they cut the ground into {count:,} rectangles; the limit is {MAX_RECTANGLES:,}")
     return terrain
 
 
@@ -61,10 +65,10 @@ def rectangles(terrain: Terrain) -> list[tuple[tuple[float, float], tuple[float,
     for box in terrain.boxes:
         heights[xs.index(box.x[0]) : xs.index(box.x[1]), ys.index(box.y[0]) : ys.index(box.y[1])] = box.height
     spans: dict[tuple[tuple[float, float], float], list[list[float]]] = {}
-    for (left, right), column in zip(itertools.pairwise(xs), heights.tolist(), strict=True):
-        for top, run in itertools.groupby(range(len(column)), column.__getitem__):
-            cells = list(run)
-            along_x = spans.setdefault(((ys[cells[0]], ys[cells[-1] + 1]), top), [])
+    for (left, right), column in zip(itertools.pairwise(xs), heights, strict=True):
+        steps = np.flatnonzero(column[1:] != column[:-1]) + 1
+        for first, after in itertools.pairwise([0, *steps.tolist(), len(column)]):
+            along_x = spans.setdefault(((ys[first], ys[after]), float(column[first])), [])
             if along_x and along_x[-1][1] == left:
                 along_x[-1][1] = right
             else:

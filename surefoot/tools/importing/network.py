@@ -12,6 +12,7 @@ from pathlib import Path
 import onnx
 import onnxruntime
 from google.protobuf.message import DecodeError
+from onnx.external_data_helper import ExternalDataInfo, uses_external_data
 
 from surefoot import files
 from surefoot.errors import InputError, suggestion
@@ -96,8 +97,12 @@ def read_onnx(path: Path) -> onnx.ModelProto:
         model = onnx.load_model_from_string(content)
     except DecodeError:
         raise InputError(f"{path}: is neither ONNX nor TorchScript; is it truncated?") from None
+    folder = path.resolve().parent
     try:
-        onnx.load_external_data_for_model(model, str(path.resolve().parent))
+        beside = {ExternalDataInfo(tensor).location for tensor in model.graph.initializer if uses_external_data(tensor)}
+        if len(content) + sum((folder / name).stat().st_size for name in beside) > MAX_MODEL_BYTES:
+            raise InputError(f"{path}: with its weights, larger than the limit of {MAX_MODEL_BYTES >> 20} MiB")
+        onnx.load_external_data_for_model(model, str(folder))
     except (onnx.checker.ValidationError, OSError, ValueError) as error:
         raise InputError(f"{path}: its weights are in a second file, which must lie beside it: {error}") from None
     return model
@@ -122,8 +127,9 @@ def _is_torchscript(path: Path) -> bool:
 
 
 def _convert_torchscript(path: Path, width: int | None) -> onnx.ModelProto:
-    if path.stat().st_size > MAX_MODEL_BYTES:
-        raise InputError(f"{path}: larger than the limit of {MAX_MODEL_BYTES >> 20} MiB")
+    with zipfile.ZipFile(path) as archive:
+        if sum(entry.file_size for entry in archive.infolist()) > MAX_MODEL_BYTES:
+            raise InputError(f"{path}: unpacked, larger than the limit of {MAX_MODEL_BYTES >> 20} MiB")
     for package in ("torch", "onnxscript"):
         if importlib.util.find_spec(package) is None:
             raise ModuleNotFoundError(name=package)

@@ -29,7 +29,7 @@ def _read_toml(source: Source) -> Table:
         raise source.fail(f"'version' is missing; add `version = {VERSION}` at the top")
     named = files.convert(table.get("weights", ""), str, f"{source.path}: weights")
     if named and "weights" not in source.options:
-        return table | {"weights": source.path.parent / Path(named).expanduser()}
+        return table | {"weights": files.path_in(source.path, named)}
     return table | {"weights": source.weights(source.path.parent)}
 
 
@@ -47,10 +47,10 @@ READERS: dict[str, Callable[[Source], Table]] = {
 # A line that only this kind of configuration has. A run's folder holds other YAML, which is never parsed.
 _MARKS = {
     "toml": r"\[\[\s*term\s*\]\]|term\s*=",
-    "deploy-yaml": r"joint_ids_map\W*:",
+    "deploy-yaml": r"joint[_-]ids[_-]map\W*:",
     "io-descriptors": r"articulations\W*:",
     "unitree-rl-gym": r"kps\W*:",
-    "rl-sar": r"rl_kp\W*:",
+    "rl-sar": r"rl[_-]kp\W*:",
 }
 _TEXT_SUFFIXES = (".toml", ".yaml", ".yml")
 _PLAIN_OPTIONS = (
@@ -127,9 +127,10 @@ def _recognise(path: Path, options: Table) -> tuple[str, Path]:
 
 
 def _text_kind(path: Path) -> str | None:
-    if path.suffix.lower() not in _TEXT_SUFFIXES or not path.is_file() or path.stat().st_size > files.MAX_TEXT_BYTES:
+    if path.suffix.lower() not in _TEXT_SUFFIXES or not path.is_file():
         return None
-    text = path.read_bytes().replace(b"\0", b"").decode("ascii", "ignore")  # the reader judges the encoding
+    with path.open("rb") as file:  # the reader judges the size and the encoding
+        text = file.read(files.MAX_TEXT_BYTES).replace(b"\0", b"").decode("ascii", "ignore")
     kinds = ["toml"] if path.suffix.lower() == ".toml" else list(_MARKS)[1:]
     return next((kind for kind in kinds if re.search(rf"(?im)(^|[\r{{,])[ \t\"']*({_MARKS[kind]})", text)), None)
 

@@ -11,7 +11,6 @@ from surefoot import files
 from surefoot.errors import InputError, suggestion
 from surefoot.sim.physics import scene
 
-MAX_XML_BYTES = 32 << 20
 MAX_HULL_VERTICES = 64
 MESH_SUFFIXES = (".stl", ".obj", ".msh")
 _HINGE, _MESH = mujoco.mjtJoint.mjJNT_HINGE, mujoco.mjtGeom.mjGEOM_MESH
@@ -163,9 +162,9 @@ class RobotModel:
 
 def _read_xml(path: Path) -> ElementTree.Element:
     try:
-        return ElementTree.fromstring(files.read_bytes(path, MAX_XML_BYTES))
+        return ElementTree.fromstring(files.read_bytes(path, scene.MAX_XML_BYTES))
     except ElementTree.ParseError as error:
-        if path.suffix.lower() == ".xml":
+        if path.suffix.lower() != ".urdf":
             return ElementTree.Element("mujoco")  # MuJoCo's own parser is more lenient, and has the last word
         raise InputError(f"{path}: not a usable MJCF or URDF: {error}") from None
 
@@ -179,6 +178,8 @@ def _urdf_spec(root: ElementTree.Element, path: Path) -> mujoco.MjSpec:
         spec = mujoco.MjSpec.from_string(ElementTree.tostring(root, encoding="unicode"))
     except ValueError as error:
         raise InputError(f"{path}: not a usable URDF: {error}") from None
+    except RecursionError:
+        raise InputError(f"{path}: not a usable URDF: nested too deeply") from None
     spec.compiler.balanceinertia, spec.compiler.fusestatic, spec.compiler.discardvisual = True, False, False
     for geom in spec.geoms:
         geom.contype, geom.conaffinity = 0, 1

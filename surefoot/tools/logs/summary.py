@@ -129,7 +129,7 @@ class Scan:
                 observer(message)
             last, expected = message, message.number + 1
         if first is None or last is None:
-            raise InputError(f"{self.log.path}: it holds no records")
+            raise InputError(f"{self.log.path}: {self.log.why_empty()}")
         return self._summary(first.inputs, last.inputs, missing)
 
     def _summary(self, first: Any, last: Any, missing: int) -> Summary:

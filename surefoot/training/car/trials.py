@@ -13,7 +13,7 @@ from surefoot.errors import InputError, SurefootError
 from surefoot.policies.car_barrier import STEP, Barrier
 from surefoot.policies.planners import Driver
 from surefoot.policies.stage import Signals, make_stages
-from surefoot.robots import maps
+from surefoot.robots import maps, track_lines
 from surefoot.robots import vehicle as vehicles
 from surefoot.robots.description import Robot
 from surefoot.robots.distance_map import DistanceMap
@@ -35,11 +35,11 @@ SUBSTEPS = round(STEP / TIMESTEP)
 class Circuit:
     def __init__(self, path: Path) -> None:
         self.path, self.name = path, path.stem.removesuffix("_map")
-        centreline, racing = maps.find_line(path, "centerline"), maps.find_line(path, "raceline")
+        centreline, racing = track_lines.find_line(path, "centerline"), track_lines.find_line(path, "raceline")
         if centreline is None:
             raise InputError(f"{path}: the tests start on a centreline; put {self.name}_centerline.csv beside it")
-        self.centreline = maps.resample(maps.read_line(centreline), SPACING)
-        self.racing_line = maps.read_line(racing) if racing else None
+        self.centreline = track_lines.resample(track_lines.read_line(centreline), SPACING)
+        self.racing_line = track_lines.read_line(racing) if racing else None
         self.grid = maps.read_drivable(path)
 
     @cached_property

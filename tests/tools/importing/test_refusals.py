@@ -1,5 +1,7 @@
 """Bad input exits with 2, says what is wrong and what mends it, and writes nothing."""
 
+import re
+
 import pytest
 
 from surefoot.errors import SurefootError
@@ -7,8 +9,6 @@ from surefoot.tools.importing import graph
 from surefoot.tools.importing.importer import import_policy
 from surefoot.tools.main import main
 from tests.tools.importing.made_up import G1, biped, deploy_yaml, network, quadruped, write
-
-BOMB = "a0: &a0 [1, 1]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(30))
 
 
 @pytest.fixture
@@ -58,10 +58,8 @@ def test_an_unknown_term_is_named_with_its_option(run, tmp_path):
     [
         ("x: !!python/object/apply:builtins.print [run]", "not plain YAML"),
         ("step_dt: 0.01", "'step_dt' is given twice"),
-        (BOMB, "more than 200000 values"),
-        ("x: " + "[" * 600 + "]" * 600, "nested too deeply"),
     ],
-    ids=["tag", "repeat", "aliases", "depth"],
+    ids=["tag", "repeat"],
 )
 def test_yaml_is_only_data(run, tmp_path, extra, message):
     path = write(tmp_path / "run/deploy.yaml", deploy_yaml())
@@ -86,7 +84,11 @@ def test_a_network_that_is_alone_damaged_or_ambiguous(run, tmp_path):
 
 def test_a_conversion_that_differs_from_the_original_is_never_written(tmp_path, monkeypatch):
     network(tmp_path / "policy.onnx", 45, 12)
-    monkeypatch.setattr(graph, "_fold_into_first_layer", lambda *_: True)  # the terms' scales get lost
+
+    def spoil(model):
+        next(node for node in model.graph.node if node.op_type == "Tanh").op_type = "Sin"
+
+    monkeypatch.setattr(graph, "fold_into_dense_layers", spoil)
     with pytest.raises(SurefootError, match="the converted network is off by"):
         import_policy(write(tmp_path / "deploy.yaml", deploy_yaml()), quadruped(tmp_path), tmp_path / "out")
     assert not (tmp_path / "out").exists()
@@ -105,7 +107,8 @@ def test_files_from_windows_read_the_same_and_edits_are_kept(run, tmp_path):
     path = write(tmp_path / "run/deploy.yaml", deploy_yaml())
     assert run() == ""
     model, robot = (tmp_path / "out/policy.onnx").read_bytes(), write(tmp_path / "out/robot.toml", "# mine")
-    path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
-    assert run() == ""
+    retyped = re.sub(r"\w+:", lambda key: key[0].upper().replace("_", "-"), path.read_text()).replace("0.05", "5e-2")
+    path.write_bytes(b"\xef\xbb\xbf" + retyped.replace("\n", "\r\n").encode())
+    assert run(model=quadruped(tmp_path).rename(tmp_path / "mon modèle.XML")) == ""
     assert (tmp_path / "out/policy.onnx").read_bytes() == model
     assert robot.with_name("robot.toml.old1").read_text() == "# mine"

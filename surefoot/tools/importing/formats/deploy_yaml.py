@@ -8,7 +8,6 @@ from surefoot.tools.importing.documents import bounds, read_yaml, typed
 from surefoot.tools.importing.formats.source import Source, Table, oldest_first, ranks, run_folder
 
 Range = tuple[float, float]
-_SWITCHES = ("scale_first", "use_gym_history")
 
 
 class _Ranges(Struct):
@@ -55,14 +54,16 @@ def read(source: Source) -> Table:
     file = typed(read_yaml(source.path), _File, source.path)
     numbers = file.joint_ids_map
     joints = source.numbered_joints(numbers, "joint_ids_map") or source.options.get("joints")
-    terms, switches = [], dict[str, bool]()
+    terms, by_time = [], False
     grouped = not any(isinstance(term, dict) and "params" in term for term in file.observations.values())
     for group, entries in (file.observations if grouped else {"obs": file.observations}).items():
         entries = typed(entries, dict[str, Any], f"{source.path}: observations: {group}")
-        switches |= {key: typed(entries.pop(key, False), bool, f"{source.path}: {key}") for key in _SWITCHES}
+        scale_first = typed(entries.pop("scale_first", False), bool, f"{source.path}: scale_first")
+        # The history has one order, which any group may set.
+        by_time = typed(entries.pop("use_gym_history", by_time), bool, f"{source.path}: use_gym_history")
         for label, entry in entries.items():
             term = _term(source, label, typed(entry, _Term, f"{source.path}: observations: {label}"), joints)
-            terms.append(term | {"input": group if grouped else None, "clip_after_scale": switches["scale_first"]})
+            terms.append(term | {"input": group if grouped else None, "clip_after_scale": scale_first})
     return {
         "weights": source.weights(run_folder(source.path)),
         "rate": file.step_dt and 1 / file.step_dt,
@@ -72,7 +73,7 @@ def read(source: Source) -> Table:
         "default_pose": file.default_joint_pos,
         "command_ranges": _command_ranges(source, file.commands or {}),
         "action": _action(source, file.actions, joints),
-        "history": {"group": "time" if switches.get("use_gym_history") else "term", "fill": "first"},
+        "history": {"group": "time" if by_time else "term", "fill": "first"},
         "term": terms,
     }
 

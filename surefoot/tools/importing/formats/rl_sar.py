@@ -1,10 +1,11 @@
 """rl_sar: `config.yaml` beside the weights, over the robot's `base.yaml` in a folder above it."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from surefoot import files
 from surefoot.errors import InputError
 from surefoot.tools.importing.documents import bounds, read_yaml, typed
 from surefoot.tools.importing.formats.source import Source, Table
@@ -33,7 +34,7 @@ class _Settings(Struct):
     wheel_indices: list[int] = []
     torque_limits: list[float] | None = None
     observations_history: list[int] = []
-    observations_history_priority: Literal["time", "term"] | None = None
+    observations_history_priority: str | None = None
     clip_obs: float | None = None
     clip_actions_lower: list[float] | None = None
     clip_actions_upper: list[float] | None = None
@@ -60,7 +61,7 @@ def read(source: Source) -> Table:
     clipped = file.clip_actions_lower and file.clip_actions_upper
     return {
         "weights": source.weights(
-            source.path.parent, source.path.parent / file.model_name if file.model_name else None
+            source.path.parent, files.path_in(source.path, file.model_name) if file.model_name else None
         ),
         "rate": 1 / (file.dt * file.decimation) if file.dt and file.decimation else None,
         "joints": _joints(source, file),

@@ -1,10 +1,12 @@
 """What every reader is handed, and the vocabulary that trainers share."""
 
+import bisect
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
+from surefoot import files
 from surefoot.drivers.unitree.families import FAMILIES
 from surefoot.errors import InputError, suggestion
 from surefoot.tools.importing.description import TermName
@@ -50,7 +52,7 @@ class Source:
 
     def term(self, label: str) -> str:
         """Our name for the term that the trainer calls `label`."""
-        name = self.options.get("term", {}).get(label) or TERMS.get(label.lower())
+        name = (TERMS | files.fold_keys(self.options.get("term", {}), "--term")).get(files.fold(label))
         if name is None and "motion" in label.lower():
             raise self.fail(f"has the term '{label}', so it {TRACKING}")
         if name is None:
@@ -136,7 +138,8 @@ def only_network(folder: Path, where: str = "") -> Path:
 
 
 def ranks(numbers: list[int]) -> list[int]:
-    return [sorted(numbers).index(number) for number in numbers]
+    ordered = sorted(numbers)
+    return [bisect.bisect_left(ordered, number) for number in numbers]
 
 
 def oldest_first(length: int) -> list[int]:
