@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -33,6 +34,7 @@ EXTRAS = {
     **dict.fromkeys(["mujoco", "onnx"], "sim"),
     **dict.fromkeys(["viser", "matplotlib", "jinja2", "trimesh", "websockets"], "station"),
     **dict.fromkeys(["torch", "onnxscript", "tensorboard", "scipy", "numba"], "train"),
+    **dict.fromkeys(["mujoco_warp", "warp"], "warp"),
     "pyrealsense2": "realsense",
     "cyclonedds": "unitree",
 }
@@ -40,6 +42,8 @@ EXTRAS = {
 
 def main(words: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if words is None else words)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal's encoding lacks is no failure
     try:
         return _dispatch(words)
     except SurefootError as error:
@@ -48,7 +52,7 @@ def main(words: Sequence[str] | None = None) -> int:
         extra = EXTRAS.get((error.name or "").partition(".")[0])
         if extra is None:
             raise
-        return _fail(f"this needs the '{extra}' extra; in Surefoot's folder, run: pip install '.[{extra}]'", 1)
+        return _fail(f"this needs the '{extra}' extra; install Surefoot with it, as in pip install '.[{extra}]'", 1)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # the reader left, as `head` does
         return 1

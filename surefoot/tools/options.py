@@ -4,9 +4,15 @@ import argparse
 import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import msgspec
+
+from surefoot.errors import InputError, SurefootError
+
+# What a user could not make again by repeating the command that overwrote it.
+_PRECIOUS = (".toml", ".yaml", ".yml", ".xml", ".mjcf", ".urdf", ".onnx", ".pt", ".png", ".pgm", ".mcap")
 
 
 def add_robot(parser: argparse.ArgumentParser, default: str | None = None) -> None:
@@ -15,12 +21,47 @@ def add_robot(parser: argparse.ArgumentParser, default: str | None = None) -> No
     )
 
 
+def add_connection(parser: argparse.ArgumentParser, default: Any = None) -> None:
+    parser.add_argument("--connect", metavar="HOST[:PORT]", default=default, help="default: the robot on this computer")
+    parser.add_argument("--keys", type=Path, metavar="FOLDER", default=default, help="where this station's keys are")
+
+
 def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
 
 def print_json(result: Any) -> None:
     print(msgspec.json.format(msgspec.json.encode(result)).decode())
+
+
+def confirm(question: str) -> None:
+    """Returns only if the user answers yes."""
+    if not sys.stdin.isatty():
+        raise InputError(f"{question} Without a terminal, say so with --yes")
+    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise SurefootError("nothing was done")
+
+
+def output_file(path: Path, option: str, suffix: str) -> Path:
+    """Makes sure that `path` can be written, and is not the name of another kind of file than `suffix`."""
+    if path.suffix.lower() in _PRECIOUS and path.suffix.lower() != suffix:
+        raise InputError(f"{option}: {path} is the name of another kind of file; end it in {suffix}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.open("ab").close()
+    except OSError as error:
+        raise InputError(f"{option}: {path} cannot be written: {error.strerror}") from None
+    return path
+
+
+def limited(command: Sequence[float], ranges: Sequence[tuple[float, float]]) -> list[str]:
+    """A sentence for each part of a velocity command that the robot will not follow in full."""
+    return [
+        f"The command's {name} is limited to {low:g} to {high:g}"
+        for name, part, (low, high) in zip(("vx", "vy", "yaw rate"), command, ranges, strict=False)
+        if not low <= part <= high
+    ]
 
 
 def printable(text: str) -> str:

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -54,6 +55,25 @@ def test_check_prints_what_was_resolved(tmp_path, capsys):
     assert [row["signal"] for row in result["signals"]] == ["joint_position", "command", "leg_status"]
     assert [row["fault"] for row in result["faults"]] == list(faults.TABLE)
     assert result["faults"][1]["detection"] == "no fresh command for 0.4 s"
+
+
+def test_check_reads_a_map_as_run_would(tmp_path, capsys):
+    assert main(["check", "f1tenth", "--world", str(tmp_path / "gone.yaml")]) == 2
+    assert main(["check", "f1tenth", "--world", str(tmp_path / "ground.toml")]) == 2
+    assert "gone.yaml: No such file" in (errors := capsys.readouterr().err) and "needs a ROS map" in errors
+
+
+@pytest.mark.parametrize("option", ["--log", "--trace"])
+def test_an_output_never_replaces_an_input(tmp_path, option):
+    path = write_robot(tmp_path)
+    before = path.read_bytes()
+    assert main(["sim", str(path), option, str(path)]) == 2
+    assert path.read_bytes() == before
+
+
+def test_a_name_that_the_terminal_cannot_show(tmp_path):
+    command = [sys.executable, "-m", "surefoot", "check", write_robot(tmp_path, 'name = "Zoë"')]
+    assert subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"}).startswith(b"Zo\\xeb")
 
 
 @pytest.mark.parametrize("command", ["check", "sim", "demo"])

@@ -8,7 +8,6 @@ from surefoot.errors import InputError
 from surefoot.runtime.autopilot import DRIVERS, make_planner
 from surefoot.runtime.link.client import Client, RefusedError
 from surefoot.tools import options
-from surefoot.tools.commands.ctl import add_connection
 
 TELEMETRY_RATE = 50.0  # Hz; each record gets an answer
 
@@ -19,7 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--seconds", type=options.bounded(0.5, 86400), default=10.0, metavar="S", help="default 10")
     add("--world", type=Path, metavar="FILE", help="NAME_map.yaml, to follow the NAME_raceline.csv beside it")
     add("--latency", type=options.bounded(0, 0.2), default=0.0, metavar="S", help="the link's round trip; default 0")
-    add_connection(parser)
+    options.add_connection(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:

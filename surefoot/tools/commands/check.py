@@ -1,9 +1,11 @@
 """Validates a robot's file and models, and prints what was resolved. It touches no hardware unless asked."""
 
 import argparse
+from pathlib import Path
 from typing import Any
 
 from surefoot.drivers.hardware import Hardware
+from surefoot.robots import maps
 from surefoot.robots.description import Robot
 from surefoot.robots.loading import load_robot
 from surefoot.robots.signals import Source
@@ -19,6 +21,7 @@ _SIMULATED = [Source.JOINTS, Source.IMU, Source.POSE, Source.WHEELS]
 def configure(parser: argparse.ArgumentParser) -> None:
     options.add_robot(parser)
     add = parser.add_argument
+    add("--world", type=Path, metavar="FILE", help="also check this ROS map, as `run --world` would load it")
     add("--hardware", action="store_true", help="also find the devices and measure them, without torque")
     add("--seconds", type=options.bounded(0.1, 600), default=3.0, metavar="S", help="how long --hardware listens")
     add("--sweep", action="store_true", help="also find how much latency, friction, mass and gain error it tolerates")
@@ -27,7 +30,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     robot = load_robot(arguments.robot)
-    result = resolve(robot)
+    if arguments.world:
+        maps.load_world_frames(arguments.world, robot)
+    result = resolve(maps.in_world(robot, arguments.world))
     if not arguments.json:
         _show(result)
     if arguments.sweep:

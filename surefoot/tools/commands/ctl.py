@@ -3,12 +3,11 @@
 import argparse
 import sys
 import time
-from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from surefoot.errors import InputError, SurefootError
+from surefoot.errors import SurefootError
 from surefoot.runtime import faults, narration
 from surefoot.runtime.link.client import Client, RefusedError
 from surefoot.runtime.records import Request
@@ -27,19 +26,14 @@ DRIVE_PERIOD = 0.02  # s
 START_PATIENCE = 2.0  # s for the robot to take up a press
 
 
-def add_connection(parser: argparse.ArgumentParser, default: Any = None) -> None:
-    parser.add_argument("--connect", metavar="HOST[:PORT]", default=default, help="default: the robot on this computer")
-    parser.add_argument("--keys", type=Path, metavar="FOLDER", default=default, help="where this station's keys are")
-
-
 def configure(parser: argparse.ArgumentParser) -> None:
-    add_connection(parser)
+    options.add_connection(parser)
     options.add_json(parser)
     actions = parser.add_subparsers(dest="action", required=True, metavar="ACTION")
     for name, summary in ACTIONS.items():
         action = actions.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         # Suppressed defaults, or they would overwrite the same options given before the action.
-        add_connection(action, argparse.SUPPRESS)
+        options.add_connection(action, argparse.SUPPRESS)
         action.add_argument("--json", action="store_true", default=argparse.SUPPRESS, help="print the result as JSON")
         if name == "home":
             action.add_argument("--yes", action="store_true", help="do not ask before the joints move")
@@ -52,7 +46,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     if arguments.action == "home" and not arguments.yes:
-        _confirm_homing()
+        options.confirm("Homing moves the joints. Are they free to move?")
     client = Client(arguments.connect or "", keys=arguments.keys)
     try:
         _act(client, arguments)
@@ -73,14 +67,6 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _confirm_homing() -> None:
-    if not sys.stdin.isatty():
-        raise InputError("home: this moves the joints; add --yes once they are free to move")
-    print("Homing moves the joints. Are they free to move? [y/N] ", end="", file=sys.stderr, flush=True)
-    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-        raise SurefootError("home: cancelled")
-
-
 def _act(client: Client, arguments: argparse.Namespace) -> None:
     if arguments.action == "stop":
         client.stop()  # with no handshake first
@@ -96,10 +82,8 @@ def _act(client: Client, arguments: argparse.Namespace) -> None:
 
 def _drive(client: Client, velocity: list[float], seconds: float, override: bool) -> None:
     housekeeping = next(client.stream()).housekeeping
-    ranges = housekeeping.command_ranges if housekeeping else []
-    for name, part, (low, high) in zip(("vx", "vy", "yaw rate"), velocity, ranges, strict=False):
-        if not low <= part <= high:
-            print(f"surefoot: drive: the command's {name} is limited to {low:g} to {high:g}", file=sys.stderr)
+    for sentence in options.limited(velocity, housekeeping.command_ranges if housekeeping else []):
+        print(sentence, file=sys.stderr)
     client.wait_until_active()
     began, followed = time.monotonic(), False
     while (elapsed := time.monotonic() - began) < seconds or not followed:

@@ -70,19 +70,16 @@ def _info(log: LogReader, arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _output(path: Path, log: LogReader) -> Path:
-    if path.suffix.lower() == ".mcap" or (path.exists() and path.samefile(log.path)):
-        raise InputError(f"--out: {path} is the name of a log; choose another")
-    if path.is_dir():
-        raise InputError(f"--out: {path} is a folder; name a file")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    return path
+def _output(path: Path, log: LogReader, suffix: str) -> Path:
+    if path.exists() and path.samefile(log.path):
+        raise InputError(f"--out: {path} is the log itself; choose another name")
+    return options.output_file(path, "--out", suffix)
 
 
 def _report(log: LogReader, arguments: argparse.Namespace) -> int:
     from surefoot.tools.logs.report import write_report
 
-    findings = write_report(log, _output(arguments.out or Path(f"{log.path.stem}.html"), log))
+    findings = write_report(log, _output(arguments.out or Path(f"{log.path.stem}.html"), log, ".html"))
     if arguments.json:
         options.print_json(findings)
     else:
@@ -130,7 +127,7 @@ def _export(log: LogReader, arguments: argparse.Namespace) -> int:
             raise InputError("--json: it needs --out, or the CSV would be mixed with it")
         export(log, sys.stdout, arguments.start, arguments.end)
         return 0
-    with _output(arguments.out, log).open("w", newline="", encoding="utf-8") as file:
+    with _output(arguments.out, log, ".csv").open("w", newline="", encoding="utf-8") as file:
         rows = export(log, file, arguments.start, arguments.end)
     if arguments.json:
         options.print_json({"file": str(arguments.out), "rows": rows})

@@ -10,7 +10,7 @@ from typing import Any
 from surefoot.errors import InputError, SurefootError
 from surefoot.robots.loading import load_robot
 from surefoot.runtime import narration
-from surefoot.runtime.records import Housekeeping, Mode
+from surefoot.runtime.records import Housekeeping, Mode, Status
 from surefoot.sim.injection import Cover, parse_fault
 from surefoot.sim.lockstep import Simulation
 from surefoot.sim.physics.depth_cameras import matching
@@ -42,6 +42,8 @@ def run(arguments: argparse.Namespace) -> int:
     robot = load_robot(arguments.robot, calibrated=False)
     if arguments.driver and not robot.car:
         raise InputError(f"--driver: {robot.name} is not a car")
+    if arguments.log and arguments.log == arguments.trace:
+        raise InputError(f"--log and --trace both name {arguments.log}")
     simulation = Simulation(robot, seed=arguments.seed, world=arguments.world, start=arguments.start)
     simulation.device.unfiltered = arguments.no_filter
     simulation.intent.override = arguments.override
@@ -69,17 +71,14 @@ def _simulate(simulation: Simulation, arguments: argparse.Namespace) -> dict[str
     if arguments.driver:
         from surefoot.runtime.autopilot import make_planner
 
-        world = simulation.body.world  # type: ignore[attr-defined]
+        world = simulation.body.world
         planner = make_planner(arguments.driver, robot, world, arguments.seed, robot.simulation.driver_latency)
-    events = [
-        {"time": 0.0, "text": f"The command's {name} is limited to {low:g} to {high:g}"}
-        for name, part, (low, high) in zip(("vx", "vy", "yaw rate"), arguments.command, ranges, strict=True)
-        if not low <= part <= high
-    ]
+    events = [{"time": 0.0, "text": text} for text in options.limited(arguments.command, ranges)]
     with ExitStack() as stack:
         trace = None
         if arguments.trace:
-            trace = csv.writer(stack.enter_context(_writable(arguments.trace).open("w", newline="")))
+            path = options.output_file(arguments.trace, "--trace", ".csv")
+            trace = csv.writer(stack.enter_context(path.open("w", newline="", encoding="utf-8")))
             trace.writerow(TRACE_COLUMNS)
         if arguments.log:
             from surefoot.runtime.recording import LogWriter
@@ -87,7 +86,7 @@ def _simulate(simulation: Simulation, arguments: argparse.Namespace) -> dict[str
             housekeeping = Housekeeping(
                 sources=sorted(simulation.tick.sources), command_ranges=ranges, realtime=[], drivers=[]
             )
-            log = LogWriter(_writable(arguments.log), robot, housekeeping)
+            log = LogWriter(options.output_file(arguments.log, "--log", ".mcap"), robot, housekeeping)
             stack.callback(log.close)
             simulation.on_record = log.write
 
@@ -95,7 +94,7 @@ def _simulate(simulation: Simulation, arguments: argparse.Namespace) -> dict[str
         if status.refusal:
             raise SurefootError(f"{robot.name} refused to arm: {status.refusal}")
         if status.mode != Mode.ACTIVE:
-            events += [{"time": 0.0, "text": text} for text in narration.changes(type(status)(), status)]
+            events += [{"time": 0.0, "text": text} for text in narration.changes(Status(), status)]
         distance, counted, total, position = 0.0, 0, [0.0] * 3, simulation.body.pose()[:2]
         for time, pose, velocity, record in simulation.run(arguments.command, arguments.seconds, faults, planner):
             events += [{"time": time, "text": text} for text in narration.changes(status, record.status)]
@@ -117,12 +116,3 @@ def _simulate(simulation: Simulation, arguments: argparse.Namespace) -> dict[str
         "pose": simulation.body.pose(),
         "events": events,
     }
-
-
-def _writable(path: Path) -> Path:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.touch()
-    except OSError as error:
-        raise InputError(f"{path}: cannot be written: {error.strerror}") from None
-    return path

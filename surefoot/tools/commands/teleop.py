@@ -8,14 +8,13 @@ from pathlib import Path
 from surefoot.errors import InputError
 from surefoot.runtime.link.client import Client
 from surefoot.tools import options
-from surefoot.tools.commands.ctl import add_connection
 from surefoot.tools.operating.controls import DEFAULT_SPEED
 from surefoot.tools.operating.gamepad import DEFAULT_DEVICE, Gamepad, Layout
 from surefoot.tools.operating.terminal import drive_from_terminal
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add_connection(parser)
+    options.add_connection(parser)
     add = parser.add_argument
     add("--gamepad", type=Path, nargs="?", const=DEFAULT_DEVICE, metavar="DEVICE", help=f"default {DEFAULT_DEVICE}")
     defaults = ",".join(f"{name}={number}" for name, number in Layout()._asdict().items())

@@ -1,13 +1,12 @@
 """Says whether a Unitree robot is under the maker's own controller, and releases or restores that controller."""
 
 import argparse
-import sys
 from contextlib import ExitStack
 
 from surefoot.drivers.hardware import make_drivers
 from surefoot.drivers.unitree import Unitree
 from surefoot.drivers.unitree.switcher import Switcher
-from surefoot.errors import InputError, SurefootError
+from surefoot.errors import InputError
 from surefoot.robots.loading import load_robot
 from surefoot.runtime.ownership import claim
 from surefoot.tools import options
@@ -35,7 +34,7 @@ def run(arguments: argparse.Namespace) -> int:
     if driver is None:
         raise InputError(f'{robot.source}: has no [[driver]] of kind "unitree"')
     if arguments.action != "status" and not arguments.yes:
-        _confirm(_WARNINGS[arguments.action, driver.options.family])
+        options.confirm(_WARNINGS[arguments.action, driver.options.family])
     with ExitStack() as stack:
         for held in claim([driver] if arguments.action == "restore" else []):  # never under a running service
             stack.enter_context(held)
@@ -57,11 +56,3 @@ def run(arguments: argparse.Namespace) -> int:
     else:
         print(f"The maker's controller {before!r} is now released." if before else "No controller of the maker's runs.")
     return 0
-
-
-def _confirm(question: str) -> None:
-    if not sys.stdin.isatty():
-        raise InputError(f"{question} Without a terminal, say so with --yes")
-    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
-    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-        raise SurefootError("nothing was done")

@@ -6,10 +6,10 @@ import numpy as np
 from msgspec import Struct
 
 from surefoot.policies.manifest import Manifest
-from surefoot.policies.model import Model
 from surefoot.policies.model_stage import JOINT_SIGNALS, LEG_SIGNALS
 from surefoot.robots.description import Robot
 from surefoot.runtime.recording import LogReader
+from surefoot.tools.logs import models
 from surefoot.tools.logs.names import element_names
 
 BATCH = 2000
@@ -81,7 +81,7 @@ def _model_places(robot: Robot, manifest: Manifest, name: str) -> list[int] | sl
 class RangeCheck:
     def __init__(self, log: LogReader) -> None:
         with log.unpacked_robot() as robot:
-            manifests = [Model(stage["model"]).manifest for stage in robot.stages if "model" in stage]
+            manifests = list(models.manifests(robot).values())
         self.without_ranges = [manifest.name for manifest in manifests if not manifest.input_ranges]
         self._inputs: dict[str, list[_Input]] = {}
         for manifest in manifests:

@@ -16,6 +16,7 @@ from surefoot.runtime.recording import LogReader
 from surefoot.runtime.recording.writer import platform_name
 from surefoot.runtime.records import Record
 from surefoot.runtime.tick import Tick
+from surefoot.tools.logs import models
 from surefoot.tools.logs.names import element_names
 
 
@@ -91,8 +92,9 @@ def _build_tick(log: LogReader, model: Path | None) -> Tick:
 def _swap_model(robot: Robot, model: Path) -> int | None:
     """The index of the stage that now has another model, or None if it is the very same one."""
     role = Model(model).manifest.role
-    for index, stage in enumerate(robot.stages):
-        if "model" in stage and Model(stage["model"]).manifest.role == role:
+    for index, manifest in models.manifests(robot).items():
+        if manifest.role == role:
+            stage = robot.stages[index]
             same = Path(stage["model"]).read_bytes() == model.read_bytes()
             stage["model"] = str(model)
             return None if same else index
