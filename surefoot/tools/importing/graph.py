@@ -1,5 +1,6 @@
 """Wraps a foreign network in its terms, history, phase and state. Every node slows the tick, so few are used."""
 
+import itertools
 import math
 from fractions import Fraction
 from typing import Any
@@ -11,12 +12,14 @@ from onnx import helper, numpy_helper
 from surefoot.errors import InputError
 from surefoot.policies.manifest import NEXT_PREFIX
 from surefoot.tools.importing.description import UNBOUNDED
+from surefoot.tools.importing.folding import fold_into_dense_layers
 from surefoot.tools.importing.network import Foreign
 from surefoot.tools.importing.policy import MAX_ANGLE, Part, Policy
 
 OLDEST_OPSET = 11  # the first in which Clip takes its bounds as inputs
 PREFIX = "source/"
 ACTION_MEMORY = "memory_action"
+_STEEP = 1e20
 # No value of these signals is ever larger, so a wider clip on them does nothing.
 _LARGEST = {"gravity": 1.01, "orientation": 1.01, "phase": 1.01, "command": 20.0, "joint_position": MAX_ANGLE}
 
@@ -27,6 +30,7 @@ class _Builder:
         self.constants: list[onnx.TensorProto] = []
         self.inputs: dict[str, tuple[int, ...]] = {}
         self.outputs: dict[str, tuple[int, ...]] = {}
+        self._made: dict[str, str] = {}
 
     def signal(self, name: str, size: int) -> str:
         self.inputs[name] = (1, size)
@@ -38,17 +42,20 @@ class _Builder:
         return name
 
     def node(self, kind: str, *given: Any, **attributes: Any) -> str:
-        """Anything in `given` that is not a name becomes a float32 constant."""
-        name = f"{kind.lower()}_{len(self.nodes)}"
-        names = [item if isinstance(item, str) else self.constant(item) for item in given]
-        self.nodes.append(helper.make_node(kind, names, [name], **attributes))
-        return name
+        """Anything in `given` that is not a name becomes a float32 constant. The same work is not done twice."""
+        work = repr((kind, [np.asarray(item).tolist() for item in given], attributes))
+        if work not in self._made:
+            self._made[work] = name = f"{kind.lower()}_{len(self.nodes)}"
+            names = [item if isinstance(item, str) else self.constant(item) for item in given]
+            self.nodes.append(helper.make_node(kind, names, [name], **attributes))
+        return self._made[work]
 
     def output(self, name: str, value: str, shape: tuple[int, ...]) -> None:
         """Renames `value`, since ONNX Runtime would copy through an Identity node."""
         if value in self.outputs or value in self.inputs or not any(value in node.output for node in self.nodes):
             value = self.node("Identity", value)
         _rename(self.nodes, {value: name})
+        self._made = {work: made for work, made in self._made.items() if made != value}
         self.outputs[name] = shape
 
     def remember(self, memory: str, value: str) -> None:
@@ -79,9 +86,8 @@ def wrap(policy: Policy, network: Foreign) -> onnx.ModelProto:
     feeds = {}
     for number, (name, parts) in enumerate(groups.items()):
         value, scale, offset = _observation(builder, policy, parts, number)
-        if not _fold_into_first_layer(inner, PREFIX + name, scale, offset):
-            value = builder.node("Sub", value, [offset]) if offset.any() else value
-            value = builder.node("Mul", value, [scale]) if (scale != 1).any() else value
+        value = builder.node("Sub", value, [offset]) if offset.any() else value
+        value = builder.node("Mul", value, [scale]) if (scale != 1).any() else value
         feeds[PREFIX + name] = builder.reshape(value, (1, len(scale)), network.inputs[name])
     state = {
         name: output for name, output in network.state_pairs(policy.description.state).items() if name not in groups
@@ -104,13 +110,15 @@ def wrap(policy: Policy, network: Foreign) -> onnx.ModelProto:
         for shapes in (builder.inputs, builder.outputs)
     )
     graph = helper.make_graph(builder.nodes, "imported", inputs, outputs, [*builder.constants, *inner.initializer])
-    return helper.make_model(
+    model = helper.make_model(
         graph,
         opset_imports=source.opset_import,
         functions=source.functions,
         ir_version=max(source.ir_version, 6),
         producer_name="surefoot",
     )
+    fold_into_dense_layers(model)
+    return model
 
 
 def _prefixed(network: Foreign) -> onnx.ModelProto:
@@ -137,8 +145,7 @@ def _observation(
     builder: _Builder, policy: Policy, parts: list[Part], number: int
 ) -> tuple[str, np.ndarray, np.ndarray]:
     """A value, and the scale and offset that are still to be applied to it."""
-    frame = builder.node("Concat", *(_value(builder, policy, part) for part in parts), axis=1)
-    frame = builder.clip(frame, *_bounds(parts))
+    frame = builder.clip(_frame(builder, policy, parts), *_bounds(parts))
     scale, offset = (np.concatenate([getattr(part, field) for part in parts]) for field in ("scale", "offset"))
     depth, width = max(lag for part in parts for lag in part.lags), len(scale)
     starts = np.cumsum([0, *(len(part.pick) for part in parts)])
@@ -156,6 +163,15 @@ def _observation(
         frame = _window(builder, frame, width, depth, policy.fills_with_first, number)
     columns = np.array(indices) % width
     return builder.pick(frame, indices, (depth + 1) * width), scale[columns], offset[columns]
+
+
+def _frame(builder: _Builder, policy: Policy, parts: list[Part]) -> str:
+    """The parts side by side. Whole signals are joined first, so that one pick does for all."""
+    values = [_value(builder, policy, part) for part in parts]
+    sizes = {value: part.size for value, part in zip(values, parts, strict=True)}
+    starts = dict(zip(sizes, itertools.accumulate(sizes.values(), initial=0), strict=False))
+    indices = [starts[value] + index for value, part in zip(values, parts, strict=True) for index in part.pick]
+    return builder.pick(builder.node("Concat", *sizes, axis=1), indices, sum(sizes.values()))
 
 
 def _bounds(parts: list[Part]) -> tuple[np.ndarray, np.ndarray]:
@@ -185,14 +201,14 @@ def _window(builder: _Builder, frame: str, width: int, depth: int, fill_with_fir
 def _value(builder: _Builder, policy: Policy, part: Part) -> str:
     term = part.term
     if part.constant is not None:
-        return builder.constant([part.constant[part.pick]])
+        return builder.constant([part.constant])
     if term.name == "phase":
         value = _phase(builder, part, policy.rate)
     else:
         value = builder.signal(ACTION_MEMORY if term.name == "previous_action" else term.name, part.size)
     if term.name == "linear_velocity" and term.point and any(term.point):
         value = builder.node("Gemm", builder.signal("angular_velocity", 3), np.cross(np.eye(3), term.point), value)
-    return builder.pick(value, part.pick, part.size)
+    return value
 
 
 def _phase(builder: _Builder, part: Part, rate: float) -> str:
@@ -200,35 +216,25 @@ def _phase(builder: _Builder, part: Part, rate: float) -> str:
     term = part.term
     assert term.period
     steps = Fraction(term.period * rate).limit_denominator(1000)
-    clock = builder.signal(f"memory_clock{len(builder.nodes)}_{len(builder.inputs)}", 1)
+    clock = f"memory_clock{steps.numerator}_{steps.denominator}"
+    if clock not in builder.inputs:
+        later = builder.node("Add", builder.signal(clock, 1), steps.denominator)
+        builder.remember(clock, builder.node("Mod", later, steps.numerator, fmod=1))
     quarters = np.array([0.25 * (wave == "cos") for wave in term.waves for _ in term.shifts])
     turns = quarters + term.shifts * len(term.waves)
     step = np.full((1, part.size), 2 * math.pi / steps.numerator)
-    value = builder.node("Sin", builder.node("Gemm", clock, step, 2 * math.pi * turns))
-    builder.remember(clock, builder.node("Mod", builder.node("Add", clock, steps.denominator), steps.numerator, fmod=1))
-    if term.standing == "run":
-        return value
-    standing = builder.node("Less", builder.node("ReduceL2", builder.signal("command", 3)), term.standing_below)
-    return builder.node("Where", standing, [-4 * quarters * (term.standing == "hold")], value)
+    held = -2 * math.pi * quarters * (term.standing == "hold")  # the angles whose sines are the standing values
+    angles = builder.node("Gemm", clock, step, 2 * math.pi * turns - held)
+    if term.standing != "run":
+        angles = builder.node("Gemm", _moving(builder, term.standing_below), angles, held)
+    return builder.node("Sin", angles)
 
 
-def _fold_into_first_layer(graph: onnx.GraphProto, name: str, scale: np.ndarray, offset: np.ndarray) -> bool:
-    """If the input goes straight into one dense layer, that layer can apply the scale and offset for nothing."""
-    uses = [used for node in graph.node for used in node.input]
-    layer = next((node for node in graph.node if node.input[:1] == [name]), None)
-    constants = {tensor.name: tensor for tensor in graph.initializer}
-    if layer is None or layer.op_type != "Gemm" or len(layer.input) != 3:
-        return False
-    settings = {attribute.name: helper.get_attribute_value(attribute) for attribute in layer.attribute}
-    plain = (settings.get("alpha", 1), settings.get("beta", 1), settings.get("transA", 0)) == (1, 1, 0)
-    if not plain or any(uses.count(used) > 1 for used in layer.input) or not constants.keys() >= set(layer.input[1:]):
-        return False
-    weights, bias = (numpy_helper.to_array(constants[used]).astype(float) for used in layer.input[1:])
-    weights = (weights if settings.get("transB") else weights.T) * scale
-    folded = weights if settings.get("transB") else weights.T, bias - weights @ offset
-    for used, value in zip(layer.input[1:], folded, strict=True):
-        constants[used].CopyFrom(numpy_helper.from_array(value.astype(np.float32), used))
-    return True
+def _moving(builder: _Builder, least: float) -> str:
+    """1 if the command's length is `least` or more, else 0. Each new kind of node is slow, so it is a steep ramp."""
+    command = builder.signal("command", 3)
+    margin = -_STEEP * least**2 * (1 - 1e-6) + (least == 0)  # so that rounding cannot put `least` itself below
+    return builder.node("Clip", builder.node("Gemm", command, command, [margin], alpha=_STEEP, transB=1), 0, 1)
 
 
 def _targets(builder: _Builder, policy: Policy, action: str) -> None:
