@@ -1,6 +1,7 @@
 """Stages that are one model: its named inputs come from the signals, and its named outputs go back into them."""
 
 import math
+import operator
 import struct
 from collections.abc import Mapping
 from typing import ClassVar
@@ -44,14 +45,17 @@ class ModelStage(Stage):
                 raise InputError(f"{model.path}: '{name}' has {self.sizes[name]} values, not {len(orders[name])}")
 
         # The reordering is worked out once, so that a step is a single pack and a single unpack.
-        self._gather = _places(model.inputs, orders)
-        self._packer = struct.Struct(f"{len(self._gather)}f")
+        gather = _places(model.inputs, orders)
+        self._gather = None if gather == sorted(gather) else operator.itemgetter(*gather)
+        self._pack = struct.Struct(f"{len(gather)}f").pack
+        self._input_names, self._input_size = tuple(model.inputs), len(gather)
         self._input_bytes, self._output_view = model.flat_inputs.data.cast("B"), model.flat_outputs.data
         self._scatter, start = [], 0
         places = np.argsort(_places(model.outputs, orders)).tolist()
         for name, tensor in model.outputs.items():
-            self._scatter.append((name, places[start : start + tensor.size]))
-            start += tensor.size
+            span = slice(start, start + tensor.size)
+            self._scatter.append((name, span, None if places[span] == sorted(places[span]) else places[span]))
+            start = span.stop
 
     def _match(self, thing: str, in_model: list[str], in_robot: list[str]) -> list[int]:
         for name in in_model:
@@ -65,15 +69,15 @@ class ModelStage(Stage):
 
     def step(self, signals: Signals, frames: Mapping[str, Frame]) -> Finding | None:
         given: list[float] = []
-        for name in self.model.inputs:
+        for name in self._input_names:
             given.extend(signals[name])
-        if len(given) != len(self._gather):
-            raise ValueError(f"its inputs have {len(given)} values, not {len(self._gather)}")
-        self._packer.pack_into(self._input_bytes, 0, *[given[place] for place in self._gather])
+        if len(given) != self._input_size:
+            raise ValueError(f"its inputs have {len(given)} values, not {self._input_size}")
+        self._input_bytes[:] = self._pack(*(self._gather(given) if self._gather else given))
         self.model.step()
         made = self._output_view.tolist()
-        for name, places in self._scatter:
-            signals[name] = [made[place] for place in places]
+        for name, span, places in self._scatter:
+            signals[name] = [made[place] for place in places] if places else made[span]
         return None
 
     def reset(self) -> None:

@@ -49,7 +49,7 @@ def from_euler(roll: float, pitch: float, yaw: float) -> list[float]:
 def gravity(quaternion: Vector) -> list[float]:
     """The unit vector that points down, in the rotated frame: (0, 0, -1) when upright."""
     w, x, y, z = quaternion
-    return [2 * (w * y - x * z), -2 * (y * z + w * x), 2 * (x * x + y * y) - 1]
+    return [2.0 * (w * y - x * z), -2.0 * (y * z + w * x), 2.0 * (x * x + y * y) - 1.0]
 
 
 def heading(quaternion: Vector) -> float:

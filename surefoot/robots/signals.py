@@ -51,7 +51,11 @@ class LegStatus(IntEnum):
     LIMIT = 2  # locked
 
 
-class Readings(Struct, kw_only=True):
+class Plain(Struct, gc=False):
+    """Data of the tick that is never part of a cycle. Unseen by the collector, it is quicker to make and to change."""
+
+
+class Readings(Plain, kw_only=True):
     """The newest sample of everything. A driver overwrites its own fields, and their time, when a sample arrives."""
 
     joint_position: list[float] = []  # rad
@@ -97,7 +101,7 @@ class Readings(Struct, kw_only=True):
         )
 
 
-class Commands(Struct, kw_only=True):
+class Commands(Plain, kw_only=True):
     """One tick's orders, finite and within the robot's limits.
 
     A joint's torque is stiffness x (position - angle) - damping x velocity.

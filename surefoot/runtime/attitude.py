@@ -2,11 +2,11 @@
 
 import math
 
-from msgspec import Struct, field
+from msgspec import field
 
 from surefoot.robots import rotations
 from surefoot.robots.description import Robot
-from surefoot.robots.signals import NEVER, Readings, Source
+from surefoot.robots.signals import NEVER, Plain, Readings, Source
 from surefoot.runtime.controller import Found
 
 GRAVITY = 9.81  # m/s^2
@@ -18,7 +18,7 @@ BIAS_GAIN = 0.03  # 1/s^2
 MAX_BIAS = 0.05  # rad/s
 
 
-class State(Struct):
+class State(Plain):
     """The last valid sample, and the estimate."""
 
     angular_velocity: list[float] = field(default_factory=lambda: [0.0, 0.0, 0.0])
@@ -68,7 +68,7 @@ class Attitude:
     def _take(self, readings: Readings, speed: float, resting: bool) -> None:
         state, turning, felt = self.state, readings.angular_velocity, readings.acceleration
         # Comparisons are false for NaN. An IMU that is still starting gives all zeros.
-        if not (math.hypot(*turning) < MAX_ANGULAR_VELOCITY and 0 < math.hypot(*felt) < MAX_ACCELERATION):
+        if not (math.hypot(*turning) < MAX_ANGULAR_VELOCITY and 0.0 < math.hypot(*felt) < MAX_ACCELERATION):
             return
         step = readings.imu_time - state.valid
         if not self._own_filter:
@@ -76,8 +76,8 @@ class Attitude:
             if not 0.9 < length < 1.1:
                 return
             state.orientation = [part / length for part in readings.orientation]
-        elif 0 < step < 0.5 and (state.started or not resting):
-            self._integrate(turning, felt, speed if abs(speed) < 100 else 0.0, step, resting)
+        elif 0.0 < step < 0.5 and (state.started or not resting):
+            self._integrate(turning, felt, speed if -100.0 < speed < 100.0 else 0.0, step, resting)
         else:
             x, y, z = felt
             state.started = abs(math.hypot(x, y, z) - GRAVITY) < 0.1 * GRAVITY
@@ -92,13 +92,14 @@ class Attitude:
         roll_rate, pitch_rate, yaw_rate = turning
         # Cornering is no tilt. The reading is not normalised, so footfalls cancel instead of biasing it.
         error_x, error_y, error_z = rotations.cross(state.gravity, (felt[0], felt[1] - speed * yaw_rate, felt[2]))
-        gain = min(RESTING_GAIN if resting else MOVING_GAIN, 1 / step) / GRAVITY
+        pull = RESTING_GAIN if resting else MOVING_GAIN
+        gain = (pull if pull * step < 1.0 else 1.0 / step) / GRAVITY
         # While it is off, the robot may be carried or dropped, which is no bias.
         learning, (bias_x, bias_y) = 0.0 if resting else BIAS_GAIN * step / GRAVITY, state.bias
         bias_x, bias_y = bias_x - learning * error_x, bias_y - learning * error_y
         if math.hypot(bias_x, bias_y) < MAX_BIAS:
             state.bias = (bias_x, bias_y)
-        half = step / 2
+        half = 0.5 * step
         turn = (
             1.0,
             half * (roll_rate - bias_x + gain * error_x),

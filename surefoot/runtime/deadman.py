@@ -3,14 +3,13 @@
 import math
 from collections.abc import Sequence
 
-from msgspec import Struct
-
 from surefoot.robots.description import Robot
+from surefoot.robots.signals import Plain
 from surefoot.runtime.controller import Found
-from surefoot.runtime.records import Inputs, Mode
+from surefoot.runtime.records import ACTIVE, Inputs, Mode
 
 
-class State(Struct):
+class State(Plain):
     ended_hold: int | None = None  # the link's press that no longer counts
     remote_ended: bool = False  # the same for the hand remote, until it is let go
     timed_out: bool = False  # why that press ended
@@ -23,21 +22,25 @@ class Deadman:
     def __init__(self, robot: Robot, ranges: Sequence[tuple[float, float]]) -> None:
         self.state = State()
         self._timeout, self._idle_timeout = robot.safety.operator_timeout, robot.safety.idle_timeout
-        self._ranges = ranges
+        self._axes = [(axis, low, high) for axis, (low, high) in enumerate(ranges)]
 
     def command(self, inputs: Inputs, mode: Mode, found: Found) -> list[float] | None:
         """The velocity asked for, within the ranges that the robot can follow, or None if nobody is driving."""
         state, now = self.state, inputs.time
-        if mode not in (Mode.ACTIVE, Mode.RISING):
+        if mode is not ACTIVE and mode is not Mode.RISING:
             self.end_press(inputs)
             state.timed_out = False
         velocity = self._velocity(inputs, found)
-        if mode != Mode.ACTIVE:
+        if mode is not ACTIVE:
             state.last_driven = now
             return None
         if velocity is not None:
             state.last_driven, state.timed_out = now, False
-            return [min(max(part, low), high) for part, (low, high) in zip(velocity, self._ranges, strict=True)]
+            command = velocity[:]
+            for axis, low, high in self._axes:
+                if not low <= command[axis] <= high:
+                    command[axis] = low if command[axis] < low else high
+            return command
         held = inputs.intent.held or inputs.readings.remote_held
         found["operator_lost" if state.timed_out else "press_ignored" if held else "deadman_released"] = ""
         if now - state.last_driven >= self._idle_timeout and not inputs.conditions.shadow:
@@ -64,8 +67,8 @@ class Deadman:
             if intent.held:
                 state.ended_hold = intent.hold
             if self._fresh(readings.remote_time, inputs) and math.isfinite(sum(readings.remote_sticks)):
-                sticks = zip(readings.remote_sticks, self._ranges, strict=True)
-                return [stick * (high if stick > 0 else -low) for stick, (low, high) in sticks]
+                sticks = zip(readings.remote_sticks, self._axes, strict=True)
+                return [stick * (high if stick > 0 else -low) for stick, (_, low, high) in sticks]
             state.remote_ended = state.timed_out = True
         if not intent.held or intent.hold == state.ended_hold:
             return None
@@ -77,4 +80,4 @@ class Deadman:
         return None
 
     def _fresh(self, time: float, inputs: Inputs) -> bool:
-        return abs(inputs.time - time) <= self._timeout
+        return -self._timeout <= inputs.time - time <= self._timeout

@@ -2,10 +2,8 @@
 
 from collections.abc import Mapping
 
-from msgspec import Struct
-
 from surefoot.robots.description import Robot
-from surefoot.robots.signals import NEVER, Frame, Source
+from surefoot.robots.signals import NEVER, Frame, Plain, Source
 from surefoot.runtime.controller import Found
 from surefoot.runtime.faults import PERSISTENCE
 from surefoot.runtime.records import Inputs
@@ -13,7 +11,7 @@ from surefoot.runtime.records import Inputs
 BATTERY_TIMEOUT = 3.0  # s; some drives report their supply only once a second
 
 
-class State(Struct):
+class State(Plain):
     # The counters as last seen.
     stops: int = 0
     missed_ticks: int = 0
@@ -52,11 +50,7 @@ class Health:
             state.charged = now
         elif now - state.charged >= PERSISTENCE:
             found["battery_low"] = f"{readings.battery:.1f} V" if measured else "no reading"
-        if max(readings.temperature) <= self._safety.max_temperature:
-            state.cool = now
-        elif now - state.cool >= PERSISTENCE:
-            drives = zip(self._drives, readings.temperature, strict=True)
-            found["motor_hot"] = ", ".join(name for name, heat in drives if not heat <= self._safety.max_temperature)
+        self._check_temperatures(readings.temperature, now, found)
         if "uncertain" not in found:
             state.certain = now
         elif now - state.certain >= PERSISTENCE:
@@ -66,6 +60,19 @@ class Health:
             frame = frames.get(name)
             if frame is None or not now - frame.time < frame.lifetime:
                 found["perception_stale"] = name if frame else f"no {name} yet"
+
+    def _check_temperatures(self, temperatures: list[float], now: float, found: Found) -> None:
+        limit = self._safety.max_temperature
+        for heat in temperatures:
+            if not heat <= limit:  # a reading that is no number counts as hot
+                if now - self.state.cool >= PERSISTENCE:
+                    found["motor_hot"] = self._hot(temperatures)
+                return
+        self.state.cool = now
+
+    def _hot(self, temperatures: list[float]) -> str:
+        drives = zip(self._drives, temperatures, strict=True)
+        return ", ".join(name for name, heat in drives if not heat <= self._safety.max_temperature)
 
     def _check_loop(self, inputs: Inputs, found: Found) -> None:
         state, conditions = self.state, inputs.conditions

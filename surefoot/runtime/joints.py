@@ -2,17 +2,15 @@
 
 import math
 
-from msgspec import Struct
-
 from surefoot.robots.description import Robot
-from surefoot.robots.signals import NEVER, DriveState, Readings
+from surefoot.robots.signals import NEVER, DriveState, Plain, Readings
 from surefoot.runtime.controller import Found
 from surefoot.runtime.safe_stop import MAX_READING, RUNAWAY_FACTOR
 
 RECOVERY_TIME = 0.5  # s that a lost leg's drives must be well before they are used again
 
 
-class State(Struct):
+class State(Plain):
     angles: list[float]  # the last valid ones
     speeds: list[float]  # zero for a joint that is silent
     valid: list[float]  # the time of each joint's last valid sample
@@ -29,17 +27,23 @@ class Joints:
         self._runaway = [RUNAWAY_FACTOR * joint.max_speed for joint in robot.joints]
         self._lowest_runaway = min(self._runaway)
 
-    def update(self, readings: Readings, now: float, *, armed: bool, spare_legs: int, found: Found) -> None:
+    def update(self, readings: Readings, now: float, armed: bool, spare_legs: int, found: Found) -> None:
         """Up to `spare_legs` legs whose drives fail go into `lost_legs` instead of raising a fault."""
         state = self.state
-        if math.hypot(*readings.joint_position, *readings.joint_velocity) < MAX_READING:
+        speed = math.hypot(*readings.joint_velocity)  # no joint is faster
+        if speed + math.hypot(*readings.joint_position) < MAX_READING:
             state.angles, state.speeds = readings.joint_position[:], readings.joint_velocity[:]
             state.valid = readings.drive_time[:]
         else:
             self._take_valid(readings)
-        if now - min(state.valid) >= self._timeout or any(readings.drive_state) or state.lost_legs:
+            speed = math.inf
+        oldest = now
+        for time in state.valid:
+            if time < oldest:
+                oldest = time
+        if now - oldest >= self._timeout or any(readings.drive_state) or state.lost_legs:
             self._check_drives(readings, now, armed, spare_legs, found)
-        if state.racing or math.hypot(*state.speeds) > self._lowest_runaway:
+        if state.racing or speed > self._lowest_runaway:
             self._check_speeds(now, found)
 
     def runaways(self, now: float) -> list[int]:

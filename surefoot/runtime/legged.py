@@ -5,13 +5,12 @@ import operator
 from collections.abc import Mapping, Sequence
 
 import msgspec
-from msgspec import Struct
 
 from surefoot.errors import InputError
 from surefoot.policies.model_stage import PolicyStage
 from surefoot.policies.stage import Signals
 from surefoot.robots.description import Robot
-from surefoot.robots.signals import NEVER, Commands, DriveMode, DriveState, Frame, LegStatus, Source
+from surefoot.robots.signals import NEVER, Commands, DriveMode, DriveState, Frame, LegStatus, Plain, Source
 from surefoot.runtime import joints, odometry
 from surefoot.runtime.attitude import Attitude
 from surefoot.runtime.controller import Found
@@ -30,9 +29,10 @@ HOMING_PATIENCE = 15.0  # s; a drive first aligns its rotor, which takes seconds
 HOMING_STIFFNESS = 0.6  # of the joint's own
 _WITH_LOST_LEGS = POLICY_MODES | {Mode.LOWERING}
 _ARMED = _WITH_LOST_LEGS | {Mode.RISING}
+_ENERGISED = DriveMode.ACTIVE
 
 
-class State(Struct):
+class State(Plain):
     sent: list[float]  # the last targets, after the limits
     wanted: list[float]  # the policy's last targets
     start: list[float]  # the targets as this mode began
@@ -59,6 +59,7 @@ class LeggedController:
         self.command_ranges = self.policy.command_ranges
         self._robot, self._pipeline, self._attitude = robot, pipeline, attitude
         self._safety, self._leg_joints = robot.safety, robot.leg_joints
+        self._longest_step = 2 / robot.rate
         self._joints, self._limits = joints.Joints(robot), Limits(robot)
         self._rest = [joint.rest for joint in robot.joints]
         self._own_gains = [joint.stiffness for joint in robot.joints], [joint.damping for joint in robot.joints]
@@ -86,7 +87,7 @@ class LeggedController:
 
     def observe(self, inputs: Inputs, mode: Mode, found: Found) -> None:
         spare_legs = self._spare_legs if mode in _WITH_LOST_LEGS else 0
-        self._joints.update(inputs.readings, inputs.time, armed=mode in _ARMED, spare_legs=spare_legs, found=found)
+        self._joints.update(inputs.readings, inputs.time, mode in _ARMED, spare_legs, found)
         if mode in POLICY_MODES and (self._joints.state.lost_legs or any(self.state.leg_status)):
             self._mark_legs(self.state.leg_status, found)
         if self._reads_pose:
@@ -131,7 +132,8 @@ class LeggedController:
         state, measured, now = self.state, self._joints.state, inputs.time
         elapsed, signals = now - state.began, None
         # A stall must not turn into a jump.
-        step, state.last_tick = min(now - state.last_tick, 2 / self._robot.rate), now
+        step, state.last_tick = now - state.last_tick, now
+        step = step if step < self._longest_step else self._longest_step
         if mode in POLICY_MODES:
             if self._odometry:
                 self._odometry.predict(self._attitude.state, step)
@@ -209,7 +211,7 @@ class LeggedController:
         if self._pipeline.run(
             signals, frames, found, self._unfiltered if inputs.conditions.unfiltered else self._action
         ):
-            state.wanted = list(signals["joint_target"])
+            state.wanted = [*signals["joint_target"]]
             if not math.isfinite(sum(state.wanted)):  # from a stage that does not declare it
                 raise ValueError("a joint target is not finite")
         return signals
@@ -229,7 +231,7 @@ class LeggedController:
 
     def _walking(self, elapsed: float) -> Commands:
         policy, share = self.policy, elapsed / self._safety.blend_time
-        if share >= 1:
+        if share >= 1.0:
             return _commands(self.state.wanted[:], policy.stiffness[:], policy.damping[:])
         stiffness, damping = self._own_gains
         return _commands(
@@ -291,8 +293,10 @@ class LeggedController:
 
     def _watch_targets(self, clamped: list[int], now: float, found: Found) -> None:
         state, limit = self.state, self._safety.tracking_error
-        errors = map(operator.sub, state.sent, self._joints.state.angles)
-        lagging = [joint for joint, error in enumerate(errors) if not -limit <= error <= limit]
+        lagging = []
+        if math.dist(state.sent, self._joints.state.angles) > limit:  # else no single joint can be that far off
+            errors = map(operator.sub, state.sent, self._joints.state.angles)
+            lagging = [joint for joint, error in enumerate(errors) if abs(error) > limit]
         if not (clamped or lagging or state.clamped or state.lagging):
             return
         # A failed leg cannot follow, and its targets mean nothing.
@@ -310,7 +314,7 @@ class LeggedController:
 
 def _commands(position: list[float], stiffness: list[float], damping: list[float]) -> Commands:
     enabled = [True] * len(position)
-    return Commands(mode=DriveMode.ACTIVE, enabled=enabled, position=position, stiffness=stiffness, damping=damping)
+    return Commands(mode=_ENERGISED, enabled=enabled, position=position, stiffness=stiffness, damping=damping)
 
 
 def _between(start: Sequence[float], end: Sequence[float], share: float) -> list[float]:

@@ -30,16 +30,17 @@ class Limits:
         seconds ago. Torque is limited through the gains: moving the target instead could break the other limits.
         """
         targets, stiffness, damping, clamped = commands.position, commands.stiffness, commands.damping, []
-        for (index, lower, upper, slew, max_speed, max_torque), target, before, angle, speed in zip(
-            self._joints, targets, previous, angles, speeds, strict=True
-        ):
+        if len(targets) != len(self._joints):
+            raise ValueError(f"{len(targets)} targets for {len(self._joints)} joints")
+        for index, lower, upper, slew, max_speed, max_torque in self._joints:
+            target, before, speed = targets[index], previous[index], speeds[index]
             if not lower <= target <= upper:
                 targets[index] = target = lower if target < lower else upper
                 clamped.append(index)
             reach = slew * step
             if not -reach <= target - before <= reach:
                 targets[index] = target = before - reach if target < before else before + reach
-            spring = stiffness[index] * (target - angle)
+            spring = stiffness[index] * (target - angles[index])
             if not -max_speed <= speed <= max_speed and spring * speed > 0:
                 stiffness[index] = spring = 0.0
             torque = spring - damping[index] * speed

@@ -30,7 +30,6 @@ class Cycle:
     ) -> None:
         self.tick, self.hardware, self.channels, self.guardian = tick, hardware, channels, guardian
         self.inputs = Inputs(time=0.0, readings=Readings.empty(tick.robot), intent=Intent(), conditions=conditions)
-        self._encode = msgspec.msgpack.Encoder().encode
         self._decode_intent = msgspec.msgpack.Decoder(Intent).decode
         self._wants_frames = bool(tick.pipeline.frames)
         self._off = Commands.off(tick.robot)
@@ -42,8 +41,9 @@ class Cycle:
         self.hardware.read(inputs.readings, now)
         if (message := channels.intent.latest()) is not None:
             inputs.intent = self._decode_intent(message)
-        if self._wants_frames and (message := channels.frames.latest()) is not None:
-            inputs.frames = [*inputs.frames, msgspec.msgpack.decode(message, type=Frame)]
+        while self._wants_frames and (message := channels.frames.next()) is not None:
+            frame = msgspec.msgpack.decode(message, type=Frame)
+            inputs.frames = [*(other for other in inputs.frames if other.name != frame.name), frame]
         record = self.tick.step(inputs)
         commands = self._off if inputs.conditions.shadow else record.commands
         if commands.mode == DriveMode.OFF:
@@ -55,10 +55,10 @@ class Cycle:
 
         record.lateness, record.duration = now - deadline, time.monotonic() - now
         if self._snapshot or inputs.frames:
-            bulk = Bulk(record.number, self._snapshot, msgspec.Raw(self._encode(inputs.frames)))
-            channels.bulk.write(self._encode(bulk))
+            frames = msgspec.Raw(msgspec.msgpack.encode(inputs.frames))
+            channels.bulk.publish(Bulk(record.number, self._snapshot, frames))
             self._snapshot, inputs.frames = b"", []
-        channels.records.write(self._encode(record))
+        channels.records.publish(record)
         # Taken now for the next record, so that it never delays a command.
         if now - self._snapshot_time >= SNAPSHOT_PERIOD:
             self._snapshot, self._snapshot_time = self.tick.snapshot(), now
@@ -102,7 +102,7 @@ class Loop:
             realtime=self._realtime,
             drivers=drivers,
         )
-        cycle.channels.housekeeping.write(msgspec.msgpack.encode(housekeeping))
+        cycle.channels.housekeeping.publish(housekeeping)
         troubles = status.blockers or list(map(faults.describe, status.faults, status.details))
         self._notifier.send(WATCHDOG=1, STATUS="; ".join([status.mode, *troubles[:3]]))
         if not self._ready and cycle.channels.intent.written:

@@ -73,7 +73,7 @@ def serve(robot: Robot, channels: Channels, parent: int) -> None:
                 driver.read(unused, time.monotonic())
             captures = [capture for driver in drivers for capture in iter(driver.take, None)]
             for frame in perception.step(map(decode, iter(channels.records.next, None)), captures):
-                channels.frames.write(msgspec.msgpack.encode(frame))
+                channels.frames.publish(frame)
             # The operator sees only that the frame is stale, so the journal says why.
             before, problems = problems, {f"{driver.where}: {driver.problem}" for driver in drivers if driver.problem}
             for problem in problems - before:

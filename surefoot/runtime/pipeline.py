@@ -71,7 +71,7 @@ class Pipeline:
         """Whether the stages run in this tick. Steps that a stall passed over are not made up."""
         if self.waits(now):
             return False
-        self._due = self._due + self.period if now - self._due < self.period / 2 + self._slack else now + self.period
+        self._due = self._due + self.period if now - self._due < 0.5 * self.period + self._slack else now + self.period
         return True
 
     def run(

@@ -4,7 +4,7 @@ from enum import IntEnum, StrEnum
 
 from msgspec import Struct, field
 
-from surefoot.robots.signals import NEVER, Commands, Frame, Readings
+from surefoot.robots.signals import NEVER, Commands, Frame, Plain, Readings
 
 
 class Mode(StrEnum):
@@ -18,6 +18,9 @@ class Mode(StrEnum):
     STOPPED = "stopped"  # off, with a latched fault; needs a reset
 
 
+ACTIVE = Mode.ACTIVE  # for the tick's usual path, where finding an enum's member is slow
+
+
 class Request(IntEnum):
     NONE = 0
     ARM = 1
@@ -26,7 +29,7 @@ class Request(IntEnum):
     HOME = 4
 
 
-class Intent(Struct, kw_only=True):
+class Intent(Plain, kw_only=True):
     """What the operator wants, as the link last heard it."""
 
     velocity: list[float] = field(default_factory=lambda: [0.0, 0.0, 0.0])  # vx, vy in m/s; yaw rate in rad/s
@@ -44,7 +47,7 @@ class Intent(Struct, kw_only=True):
     dropped_records: int = 0  # lost to a full disk or a slow recorder, so far
 
 
-class Conditions(Struct, kw_only=True):
+class Conditions(Plain, kw_only=True):
     """What the loop knows about itself."""
 
     missed_ticks: int = 0  # deadlines skipped so far
@@ -55,7 +58,7 @@ class Conditions(Struct, kw_only=True):
     unfiltered: bool = False  # a simulated robot's safety filter is switched off
 
 
-class Inputs(Struct, kw_only=True):
+class Inputs(Plain, kw_only=True):
     time: float
     readings: Readings
     intent: Intent
@@ -63,7 +66,7 @@ class Inputs(Struct, kw_only=True):
     frames: list[Frame] = []  # only those that are new in this tick
 
 
-class Status(Struct, kw_only=True):
+class Status(Plain, kw_only=True):
     mode: Mode = Mode.DISARMED
     faults: list[str] = []  # active or latched; keys of `faults.TABLE`
     details: list[str] = []  # for each of them, which joint or by how much
@@ -76,12 +79,12 @@ class Status(Struct, kw_only=True):
     stops: int = 0  # the last `Intent.stops` dealt with
 
 
-class Signal(Struct):
+class Signal(Plain):
     name: str
     values: list[float]
 
 
-class Record(Struct, kw_only=True):
+class Record(Plain, kw_only=True):
     number: int  # counts ticks, so a gap shows
     inputs: Inputs
     commands: Commands

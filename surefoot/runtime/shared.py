@@ -3,11 +3,13 @@
 import mmap
 import os
 import struct
-import zlib
+from zlib import crc32
 
-_COUNT = struct.Struct("<Q")
+import msgspec
+
+_COUNT_BYTES = 8
 _HEADER = struct.Struct("<QII")  # sequence number, length, CRC-32
-HEADER_BYTES = _HEADER.size
+HEADER_BYTES, _pack_header = _HEADER.size, _HEADER.pack
 
 
 class Ring:
@@ -20,33 +22,40 @@ class Ring:
     def __init__(self, cells: int, cell_bytes: int, descriptor: int | None = None) -> None:
         self.cells, self.cell_bytes = cells, cell_bytes
         self._stride = (_HEADER.size + cell_bytes + 7) // 8 * 8
-        size = _COUNT.size + cells * self._stride
+        size = _COUNT_BYTES + cells * self._stride
         if descriptor is None:
             descriptor = os.memfd_create("surefoot")
             os.ftruncate(descriptor, size)
         self.descriptor = descriptor
         self._memory = mmap.mmap(descriptor, size)
+        self._bytes = memoryview(self._memory)
+        self._count = self._bytes[:_COUNT_BYTES].cast("Q")  # of the messages written
+        self._encode, self._encoded = msgspec.msgpack.Encoder().encode_into, bytearray()
         self._seen = 0
         self.lost = 0  # messages overwritten before `next` got to them
 
     @property
     def written(self) -> int:
-        return _COUNT.unpack_from(self._memory)[0]
+        return self._count[0]
 
-    def write(self, message: bytes) -> None:
-        if len(message) > self.cell_bytes:
-            raise ValueError(f"a message of {len(message)} bytes does not fit a cell of {self.cell_bytes}")
-        memory = self._memory
-        sequence = _COUNT.unpack_from(memory)[0] + 1
-        start = _COUNT.size + sequence % self.cells * self._stride
-        body = start + _HEADER.size
-        memory[start : body + len(message)] = _HEADER.pack(sequence, len(message), zlib.crc32(message)) + message
-        # Unlike `pack_into`, this does not zero the count on the way.
-        memory[: _COUNT.size] = _COUNT.pack(sequence)
+    def publish(self, item: object) -> None:
+        """Writes it as MessagePack."""
+        self._encode(item, self._encoded)
+        self.write(self._encoded)
+
+    def write(self, message: bytes | bytearray) -> None:
+        length, sequence = len(message), self._count[0] + 1
+        if length > self.cell_bytes:
+            raise ValueError(f"a message of {length} bytes does not fit a cell of {self.cell_bytes}")
+        start = _COUNT_BYTES + sequence % self.cells * self._stride
+        body = start + HEADER_BYTES
+        self._bytes[start:body] = _pack_header(sequence, length, crc32(message))
+        self._bytes[body : body + length] = message
+        self._count[0] = sequence
 
     def latest(self) -> bytes | None:
         """The newest message, or None if there is none since the last call."""
-        sequence = _COUNT.unpack_from(self._memory)[0]
+        sequence = self._count[0]
         if sequence == self._seen:
             return None
         message = self._read(sequence)
@@ -68,11 +77,13 @@ class Ring:
         return None
 
     def _read(self, sequence: int) -> bytes | None:
-        start = _COUNT.size + sequence % self.cells * self._stride
+        start = _COUNT_BYTES + sequence % self.cells * self._stride
         found, length, checksum = _HEADER.unpack_from(self._memory, start)
         message = self._memory[start + _HEADER.size : start + _HEADER.size + min(length, self.cell_bytes)]
-        return message if found == sequence and zlib.crc32(message) == checksum else None
+        return message if found == sequence and crc32(message) == checksum else None
 
     def close(self) -> None:
+        self._count.release()
+        self._bytes.release()
         self._memory.close()
         os.close(self.descriptor)

@@ -1,8 +1,7 @@
 """The state machine that turns faults and requests into a mode. It does no I/O and reads no clock."""
 
-from msgspec import Struct
-
 from surefoot.robots.description import Robot
+from surefoot.robots.signals import Plain
 from surefoot.runtime import faults
 from surefoot.runtime.controller import Found
 from surefoot.runtime.faults import Clears, Reaction
@@ -21,7 +20,7 @@ _NEXT = {
 _PARKING = {Mode.HOMING: Mode.STOPPING, Mode.RISING: Mode.LOWERING, Mode.ACTIVE: Mode.SETTLING}
 
 
-class State(Struct):
+class State(Plain):
     mode: Mode = Mode.DISARMED
     since: float = 0.0
     kept: Found = {}  # faults that outlast their cause, until a reset or the next arming

@@ -4,25 +4,25 @@ import math
 from collections.abc import Iterable
 
 import msgspec
-from msgspec import Struct
 
 from surefoot.drivers.hardware import Hardware
 from surefoot.errors import InputError
 from surefoot.policies.stage import Signals, Stage
 from surefoot.robots.description import Robot
-from surefoot.robots.signals import Commands, DriveState, Frame, Source
+from surefoot.robots.signals import Commands, DriveState, Frame, Plain, Source
 from surefoot.runtime import attitude, deadman, health, safe_stop, supervisor
 from surefoot.runtime.controller import Controller, Found
-from surefoot.runtime.faults import Reaction
+from surefoot.runtime.faults import SLOW, STAND, STOP, WARN, Reaction
 from surefoot.runtime.legged import LeggedController
 from surefoot.runtime.pipeline import Pipeline
-from surefoot.runtime.records import Inputs, Intent, Mode, Record, Request, Signal, Status
+from surefoot.runtime.records import ACTIVE, Inputs, Intent, Mode, Record, Request, Signal, Status
 from surefoot.runtime.supervisor import OFF_MODES, POLICY_MODES
 
 LONGEST_PASSING_MODE = 65.0  # s; longer than any that a robot file can ask for
+_CONTROLLED = frozenset(Mode) - OFF_MODES - {Mode.STOPPING}
 
 
-class State(Struct):
+class State(Plain):
     commands: Commands  # the last ones
     followed: list[float]  # the last velocity command
     number: int = 0
@@ -66,13 +66,13 @@ class Tick:
         state, machine, now = self.state, self._supervisor, inputs.time
         found = self._observe(inputs)
         command = self._deadman.command(inputs, machine.state.mode, found)
-        reaction = machine.react(found, now) if found else Reaction.WARN
+        reaction = machine.react(found, now) if found else WARN
         if inputs.intent.request_number != state.answered:
             self._answer(inputs, found)
-        if machine.state.mode != Mode.ACTIVE or state.entered != Mode.ACTIVE:
+        if machine.state.mode is not ACTIVE or state.entered is not ACTIVE:
             self._advance(inputs)
             command = None
-        elif reaction >= Reaction.STAND:
+        elif found and reaction >= STAND:
             command = None
             if machine.ends_press(found):
                 self._deadman.end_press(inputs)
@@ -81,18 +81,18 @@ class Tick:
         mode, shown = machine.state.mode, machine.shown(found, now)
         status = Status(
             mode=mode,
-            faults=list(shown),
-            details=list(shown.values()),
+            faults=list(shown) if shown else [],
+            details=list(shown.values()) if shown else [],
             blockers=self._blockers(inputs, found, Request.ARM) if mode in OFF_MODES else [],
             leg_status=self.controller.leg_status,
             command=state.followed,
-            driving=command is not None and mode == Mode.ACTIVE,
+            driving=command is not None and mode is ACTIVE,
             answered=state.answered,
             refusal=state.refusal,
             stops=inputs.intent.stops,
         )
         state.number += 1
-        named = list(map(Signal, signals, signals.values())) if signals else []  # type: ignore[arg-type]
+        named = [*map(Signal, signals, signals.values())] if signals else []  # type: ignore[arg-type]
         return Record(number=state.number, inputs=inputs, commands=state.commands, status=status, signals=named)
 
     def snapshot(self) -> bytes:
@@ -117,7 +117,7 @@ class Tick:
 
     def _observe(self, inputs: Inputs) -> Found:
         state, mode = self.state, self._supervisor.state.mode
-        found = state.findings.copy()
+        found = state.findings.copy() if state.findings else {}
         for frame in inputs.frames:
             state.frames[frame.name] = frame
         self._health.check(inputs, state.frames, found)
@@ -179,16 +179,15 @@ class Tick:
     ) -> tuple[Signals | None, list[float]]:
         """Sets this tick's commands. Returns the signals, if the stages ran, and the velocity that is followed."""
         state, machine, signals = self.state, self._supervisor.state, None
+        # A raw action counts only while its sender drives.
         if inputs.intent.action and (command is None or inputs.readings.remote_held):
-            inputs = msgspec.structs.replace(
-                inputs, intent=Intent()
-            )  # a raw action counts only while its sender drives
+            inputs = msgspec.structs.replace(inputs, intent=Intent())
         if command is None:
             command = [0.0, 0.0, 0.0]
-        elif reaction == Reaction.SLOW:
+        elif reaction is SLOW:
             command = [part * self.robot.safety.slow_factor for part in command]
 
-        if machine.mode not in OFF_MODES and machine.mode != Mode.STOPPING:
+        if machine.mode in _CONTROLLED:
             late: Found = {}
             try:
                 commands, signals = self.controller.act(inputs, machine.mode, command, state.frames, late)
@@ -199,8 +198,9 @@ class Tick:
                 late["policy_failed"] = "a command was not finite"
             if signals is not None:
                 state.findings = late
-            found |= late
-            if not late or self._supervisor.react(late, inputs.time) < Reaction.STOP:
+            if late:
+                found |= late
+            if not late or self._supervisor.react(late, inputs.time) < STOP:
                 state.commands = commands
                 return signals, command
             self._enter(inputs)

@@ -4,7 +4,6 @@ import contextlib
 import json
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -16,7 +15,7 @@ import numpy as np
 from surefoot.errors import InputError, SurefootError
 from surefoot.robots.loading import load_robot
 from surefoot.runtime import realtime
-from surefoot.tools.bench.measure import ROUNDS, Row, Settings, loaded, memory, paced, period_errors
+from surefoot.tools.bench.measure import ROUNDS, SUREFOOT, Row, Settings, loaded, memory, paced, period_errors
 from surefoot.tools.bench.service import outing
 from surefoot.tools.bench.tick import Walk
 from surefoot.tools.demo.simulated_robot import SimulatedRobot
@@ -63,12 +62,12 @@ def _steps(peer: Peer, robot: str, seconds: float) -> list[Row]:
     walk = Walk(load_robot(robot), seconds)
     ours = {"policy step": walk.replayed(), "policy step among servo ticks": walk.replayed(servo_paced=True)}
     realtime.freeze_heap()
-    times = paced({"peer": lambda period: peer.order("step", period), **ours}, RATE, seconds)
-    return [
-        _row(f"{case}, {name}, us", *(1e6 * np.percentile(times[each], share) for each in ("peer", case)))
-        for case in ours
-        for name, share in (("median", 50), ("99th percentile", 99))
-    ]
+    rows = []
+    for case, step in ours.items():  # apart, or each of ours would keep the other's code in the caches
+        times = paced({"peer": lambda period: peer.order("step", period), case: step}, RATE, seconds)
+        for name, share in (("median", 50), ("99th percentile", 99)):
+            rows.append(_row(f"{case}, {name}, us", *(1e6 * np.percentile(each, share) for each in times.values())))
+    return rows
 
 
 def _loops(python: Path, robot: str, seconds: float) -> list[Row]:
@@ -99,7 +98,7 @@ def _start_up(python: Path, robot: str) -> Row:
             with _started(python, "one"):
                 theirs.append(time.perf_counter() - start)
             start = time.perf_counter()
-            with subprocess.Popen([sys.executable, "-m", "surefoot", "run", file], stdout=subprocess.PIPE) as service:
+            with subprocess.Popen([*SUREFOOT, "run", file], stdout=subprocess.PIPE) as service:
                 if not (service.stdout and service.stdout.readline()):
                     raise SurefootError("the service did not start")
                 ours.append(time.perf_counter() - start)

@@ -2,8 +2,6 @@
 
 import time
 
-import msgspec
-
 from surefoot.drivers.hardware import Hardware
 from surefoot.errors import SurefootError
 from surefoot.robots.loading import load_robot
@@ -20,7 +18,7 @@ def run(settings: Settings) -> list[Row]:
     tick = Tick(robot, Hardware(robot).sources if robot.drivers else [Source.JOINTS, Source.IMU, Source.POSE])
     warm_up.warm_up(tick)
     made_up = warm_up.MadeUpRobot(tick, warm_up.made_up_frames(tick))
-    ring, encode = Channels.open(robot).records, msgspec.msgpack.Encoder().encode
+    ring = Channels.open(robot).records
     for number in range(round((robot.safety.rise_time + 1) * robot.rate)):
         tick.step(made_up.inputs(number / robot.rate))
     realtime.freeze_heap()
@@ -30,7 +28,7 @@ def run(settings: Settings) -> list[Row]:
         inputs = made_up.inputs(number / robot.rate)
         pacer.wait()
         record = tick.step(inputs)
-        ring.write(encode(record))
+        ring.publish(record)
         if record.signals:
             times.append(time.monotonic() - pacer.deadline)
     if not times:

@@ -47,10 +47,10 @@ class Walk:
         tick.restore(self._start)
         for _ in range(ring.cells):  # the service has touched every page of its ring before it can be armed
             ring.write(bytes(ring.cell_bytes))
-        ticks, encode = iter(self._ticks), msgspec.msgpack.Encoder().encode
+        ticks = iter(self._ticks)
 
         def record(inputs: Inputs) -> None:
-            ring.write(encode(tick.step(inputs)))
+            ring.publish(tick.step(inputs))
 
         def timed(period: float) -> float:
             pause = 1 / robot.rate if servo_paced else period
