@@ -109,6 +109,7 @@ class PolicyStage(ModelStage):
         self.damping = self._by_robot_joint("damping", self.manifest.damping)
         self.default_pose = self._by_robot_joint("default_pose", self.manifest.default_pose)
         self.command_ranges = self.manifest.command_ranges
+        self.limps = "leg_status" in self.reads  # it has a gait for one failed leg
         path = self.model.path
         if min(self.stiffness + self.damping) < 0:
             raise InputError(f"{path}: its manifest has a negative gain")

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from enum import Enum
+from types import MappingProxyType
 from typing import Any, ClassVar
 
 from msgspec import Struct
@@ -48,6 +49,9 @@ class Stage(ABC):
     rate: float | None = None  # Hz, or None to run whenever the others do
     reads: Sequence[str] = ()  # signals
     writes: Sequence[str] = ()
+    # How many values of a signal it takes or gives, exactly or at least. Others are not checked.
+    sizes: Mapping[str, int] = MappingProxyType({})
+    least_sizes: Mapping[str, int] = MappingProxyType({})
     frames: Sequence[str] = ()  # the frames that it needs fresh
     detail = ""  # for the operator, about the finding of its last step
 

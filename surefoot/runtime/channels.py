@@ -6,6 +6,7 @@ from typing import NamedTuple
 import msgspec
 
 from surefoot.robots.description import Robot
+from surefoot.robots.signals import Source
 from surefoot.runtime.shared import HEADER_BYTES, Ring
 
 BACKLOG_SECONDS = 1.0  # how far the recorder may fall behind before it loses records
@@ -59,6 +60,7 @@ class Launch(msgspec.Struct):
     boot: str  # names this run of the control process
     parent: int = 0  # the process id that started the helper, which exits once that is gone
     has_frames: bool = False
+    perceived: list[Source] = []  # what perception makes frames from
 
 
 def attach() -> tuple[Launch, Channels]:

@@ -159,7 +159,7 @@ TABLE = {
         PARK, PARK, ON_RESET, f"under {{min_battery:g}} V for {PERSISTENCE:g} s",
         "The battery is low", "Charge or change it."),
     "motor_hot": Fault(
-        PARK, PARK, ON_RESET, f"over {{max_temperature:g}} degrees C for {PERSISTENCE:g} s",
+        PARK, PARK, ON_RESET, f"a drive reports over {{max_temperature:g}} degrees C for {PERSISTENCE:g} s",
         "A motor is hot", "Let it cool."),
     "records_dropped": Fault(
         WARN, WARN, ITSELF, "a full disk or a slow recorder; records are dropped and counted",
@@ -175,8 +175,8 @@ TABLE = {
 
 
 def describe(key: str, detail: str = "") -> str:
-    """A fault as the operator reads it."""
-    return TABLE[key].message + (f" ({detail})" if detail else "")
+    """A fault as the operator reads it. A robot or a log of a later release may name one that is not in the table."""
+    return (TABLE[key].message if key in TABLE else key) + (f" ({detail})" if detail else "")
 
 
 def clears(fault: Fault, robot: Robot) -> Clears:

@@ -8,6 +8,7 @@ from surefoot.runtime.controller import Found
 from surefoot.runtime.safe_stop import MAX_READING, RUNAWAY_FACTOR
 
 RECOVERY_TIME = 0.5  # s that a lost leg's drives must be well before they are used again
+MAX_RECOVERIES = 2  # in one arming; a loose cable would otherwise switch the gait back and forth for good
 
 
 class State(Plain):
@@ -15,6 +16,7 @@ class State(Plain):
     speeds: list[float]  # zero for a joint that is silent
     valid: list[float]  # the time of each joint's last valid sample
     lost_legs: dict[int, float] = {}  # legs that are off because of their drives, and when they were last unwell
+    recoveries: dict[int, int] = {}  # how often each leg has been taken back into use
     racing: dict[int, float] = {}  # joints that are too fast, and since when
 
 
@@ -72,9 +74,15 @@ class Joints:
             if joint not in silent and (drive == DriveState.FAULT or (armed and drive != DriveState.READY))
         ]
         unwell = {self._leg_of.get(joint, -1) for joint in silent + faulty}
-        lost = {leg: time for leg, time in state.lost_legs.items() if now - time < RECOVERY_TIME}
+        lost = {
+            leg: time
+            for leg, time in state.lost_legs.items()
+            if now - time < RECOVERY_TIME or state.recoveries.get(leg, 0) >= MAX_RECOVERIES
+        }
         lost |= dict.fromkeys(unwell, now)
         if len(lost) <= spare_legs and -1 not in lost:
+            for leg in state.lost_legs.keys() - lost.keys():
+                state.recoveries[leg] = state.recoveries.get(leg, 0) + 1
             state.lost_legs = lost
             return
         if not armed:

@@ -10,6 +10,7 @@ import time
 import msgspec
 
 from surefoot.robots.description import Robot
+from surefoot.robots.signals import Source
 from surefoot.runtime.channels import Channels, Launch
 from surefoot.runtime.processes import Child, end_program
 
@@ -21,8 +22,9 @@ FAREWELL_PATIENCE = 5.0  # s for the recorder to finish its log
 class Keeper:
     """Control's end. Make it before connecting to the hardware, so that no helper holds a bus."""
 
-    def __init__(self, robot: Robot, channels: Channels, modules: list[str]) -> None:
-        self._robot, self._channels, self._modules = robot, channels, modules
+    def __init__(self, robot: Robot, channels: Channels, perceived: list[Source]) -> None:
+        self._robot, self._channels, self._perceived = robot, channels, perceived
+        self._modules = ["surefoot.runtime.link"] + ["surefoot.runtime.perception"] * bool(perceived)
         self._farewell = os.eventfd(0)
         self._child = Child(self._keep)
 
@@ -36,7 +38,7 @@ class Keeper:
 
     def _keep(self, control: int) -> int:
         launch = Launch(self._robot, [ring.descriptor for ring in self._channels], os.urandom(8).hex(), os.getpid())
-        launch.has_frames = self._channels.has_frames
+        launch.has_frames, launch.perceived = self._channels.has_frames, self._perceived
         running: dict[str, subprocess.Popen[bytes]] = {}
         due = dict.fromkeys(self._modules, 0.0)
         try:

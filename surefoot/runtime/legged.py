@@ -68,7 +68,7 @@ class LeggedController:
         reads = {name for stage in pipeline.stages for name in stage.reads}
         self._odometry = odometry.Odometry(robot) if "linear_velocity" in reads else None
         self._reads_pose, self._reads_override = "pose" in reads, "override" in reads
-        self._spare_legs = int("leg_status" in self.policy.reads)
+        self._spare_legs = int(self.policy.limps)
         # Legs with failed drives are marked between the stages that name failed legs and those that act on it.
         writers = [index + 1 for index, stage in enumerate(pipeline.stages) if "leg_status" in stage.writes]
         split = max(writers, default=0)
@@ -98,7 +98,7 @@ class LeggedController:
             if not (usable and abs(inputs.time - time) < self._safety.pose_timeout):
                 found["perception_stale"] = "no pose yet" if time == NEVER else "pose"
 
-    def unusable(self, inputs: Inputs) -> list[int]:
+    def runaways(self, inputs: Inputs) -> list[int]:
         return self._joints.runaways(inputs.time)
 
     def blockers(self, inputs: Inputs) -> list[str]:
@@ -119,6 +119,7 @@ class LeggedController:
         if mode in (Mode.HOMING, Mode.RISING):
             pose = self._limits.clamp(self._joints.state.angles)
             self.state = State(pose, pose, pose, [0] * len(self._leg_joints), inputs.time, inputs.time)
+            self._joints.state.recoveries = {}
             drives = enumerate(inputs.readings.drive_state)
             self.state.unhomed = {joint: 0.0 for joint, drive in drives if drive == DriveState.UNHOMED}
         elif mode in (Mode.ACTIVE, Mode.LOWERING):

@@ -11,12 +11,13 @@ from typing import Any, Protocol
 
 import msgspec
 
-from surefoot.drivers.hardware import PERCEPTION_SOURCES, make_drivers
+from surefoot.drivers.hardware import make_drivers
 from surefoot.drivers.scans import Clutter, DepthImage, Scan
 from surefoot.robots.description import Robot
 from surefoot.robots.signals import Frame, Readings, Source
 from surefoot.runtime import realtime
-from surefoot.runtime.channels import Channels, attach
+from surefoot.runtime.channels import Channels, Launch, attach
+from surefoot.runtime.processes import ended_if_hung
 from surefoot.runtime.records import Record
 
 PERCEIVERS = {
@@ -57,10 +58,11 @@ class Perception:
         return [frame for frame in frames if frame is not None]
 
 
-def serve(robot: Robot, channels: Channels, parent: int) -> None:
-    """Reads the robot's lidars and cameras, whose drivers have a `take()`, for as long as `parent` lives."""
-    drivers: list[Any] = [driver for driver in make_drivers(robot) if driver.sources & PERCEPTION_SOURCES]
-    perception = Perception(robot, (source for driver in drivers for source in driver.sources & PERCEPTION_SOURCES))
+def serve(launch: Launch, channels: Channels) -> None:
+    """Reads the robot's lidars and cameras, whose drivers have a `take()`, for as long as the parent lives."""
+    robot = launch.robot
+    drivers: list[Any] = [driver for driver in make_drivers(robot) if driver.sources.intersection(launch.perceived)]
+    perception = Perception(robot, launch.perceived)
     decode, unused, problems = msgspec.msgpack.Decoder(Record).decode, Readings.empty(robot), set[str]()
     with ExitStack() as stack:
         for driver in drivers:
@@ -68,7 +70,9 @@ def serve(robot: Robot, channels: Channels, parent: int) -> None:
             stack.callback(driver.close)
         realtime.raise_all_threads(realtime.PERCEPTION_PRIORITY)
         stack.callback(realtime.give_up_priority)
-        while os.getppid() == parent:
+        alive = stack.enter_context(ended_if_hung())
+        while os.getppid() == launch.parent:
+            alive()
             for driver in drivers:
                 driver.read(unused, time.monotonic())
             captures = [capture for driver in drivers for capture in iter(driver.take, None)]
@@ -86,5 +90,4 @@ if __name__ == "__main__":
     # A terminal signals every process, but the robot needs its map until it has parked.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    launch, attached = attach()
-    serve(launch.robot, attached, launch.parent)
+    serve(*attach())

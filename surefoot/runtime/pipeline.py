@@ -48,14 +48,14 @@ class Pipeline:
         """Refuses a stage that reads a signal which nothing gives. `lacking` says why a usual one is not there."""
         known = dict(sizes)
         for stage in self.stages:
-            declared = getattr(stage, "sizes", {})
+            declared = stage.sizes
             for name in stage.reads:
                 if name not in known:
                     reason = f": {lacking[name]}" if name in lacking else suggestion(name, known)
                     raise InputError(f"{stage.where}: reads '{name}', which has no source{reason}")
                 if known[name] and declared.get(name, known[name]) != known[name]:
                     raise InputError(f"{stage.where}: takes {declared[name]} values of '{name}', not {known[name]}")
-                if 0 < known[name] < (least := getattr(stage, "least_sizes", {}).get(name, 0)):
+                if 0 < known[name] < (least := stage.least_sizes.get(name, 0)):
                     raise InputError(f"{stage.where}: reads {name}[{least - 1}], but its last is [{known[name] - 1}]")
             known |= {name: declared.get(name, 0) for name in stage.writes}
 

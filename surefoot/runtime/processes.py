@@ -1,13 +1,17 @@
 """Forks and ends the small processes that stand beside control."""
 
+import faulthandler
+import functools
 import os
 import signal
 import subprocess
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+HANG_SECONDS = 5
 
 
 class Child:
@@ -44,6 +48,19 @@ class Child:
             pid, status = os.waitpid(self.pid, 0 if wait else os.WNOHANG)
             self._status = os.waitstatus_to_exitcode(status) if pid else None
         return self._status
+
+
+@contextmanager
+def ended_if_hung() -> Iterator[Callable[[], object]]:
+    """Gives a function to call at each turn of a loop. If the calls stop, the kernel ends this process.
+
+    The journal gets the place where it hung, and the keeper starts another.
+    """
+    faulthandler.register(signal.SIGALRM, sys.__stderr__ or 2, chain=True)
+    try:
+        yield functools.partial(signal.alarm, HANG_SECONDS)
+    finally:
+        signal.alarm(0)
 
 
 def end_program(process: subprocess.Popen[bytes], patience: float) -> None:

@@ -10,7 +10,7 @@ from surefoot.drivers.hardware import PERCEPTION_SOURCES, Hardware
 from surefoot.errors import InputError, SurefootError
 from surefoot.policies.stage import Stage
 from surefoot.robots.description import Robot
-from surefoot.robots.signals import Frame
+from surefoot.robots.signals import Frame, Source
 from surefoot.runtime import realtime
 from surefoot.runtime.channels import Channels
 from surefoot.runtime.guardian import Drives, Guardian
@@ -34,21 +34,20 @@ def serve(
 ) -> int:
     """Runs the robot, disarmed at first, until SIGTERM or Ctrl-C. Returns the exit status.
 
-    `drivers` and `stages` replace those of the robot file. `frames` is a fixed map, in place of perception.
+    `drivers` and `stages` replace those of the robot file. `frames` is a fixed map, in place of the lidar's.
     With `shadow` the drives stay off. Call this from the main thread, before starting any other: it forks.
     """
     hardware = Hardware(robot, drivers)
-    perceives = bool(hardware.sources & PERCEPTION_SOURCES) and not frames
-    channels = Channels.open(robot, has_frames=perceives or bool(frames))
+    perceived = (hardware.sources & PERCEPTION_SOURCES) - ({Source.LIDAR} if frames else set())
+    channels = Channels.open(robot, has_frames=bool(perceived or frames))
     conditions = Conditions(shadow=shadow, guardian_lost=True)
     faulthandler.enable(sys.__stderr__ or 2)
     for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: setattr(conditions, "terminating", True))
     with ExitStack() as stack:
-        keeper = Keeper(robot, channels, ["surefoot.runtime.link"] + ["surefoot.runtime.perception"] * perceives)
+        keeper = Keeper(robot, channels, sorted(perceived))
         stack.callback(keeper.dismiss)
-        for held in claim(hardware.all_drivers):
-            stack.enter_context(held)
+        stack.enter_context(claim(hardware.all_drivers))
         for driver in hardware.drivers if shadow else ():
             driver.home_by_hand()
         hardware.connect()
@@ -56,7 +55,7 @@ def serve(
         guardian = Guardian(robot, hardware)
         stack.callback(guardian.dismiss)
 
-        # Imported after the forks, so that the guardian and the keeper carry neither NumPy nor ONNX Runtime.
+        # Imported after the forks, so that the guardian and the keeper do not carry ONNX Runtime.
         from surefoot.runtime import warm_up
         from surefoot.runtime.loop import Cycle, Loop
         from surefoot.runtime.tick import tick_for
@@ -84,8 +83,7 @@ def stop_drives(robot: Robot) -> None:
     """Switches every drive off, with no model and no earlier state. It does no harm to repeat."""
     hardware = Hardware(robot)
     with ExitStack() as stack:
-        for held in claim(hardware.drivers):
-            stack.enter_context(held)
+        stack.enter_context(claim(hardware.drivers))
         hardware.connect()
         stack.callback(hardware.close)
         Drives(robot, hardware).switch_off(SAFE_STOP_TIME)

@@ -207,8 +207,8 @@ class Tick:
 
         if machine.mode == Mode.STOPPING:
             state.commands = self._safe_stop.commands(inputs.readings, inputs.time)
-            if "runaway" in found and isinstance(self.controller, LeggedController):
-                for joint in self.controller.unusable(inputs):
+            if "runaway" in found and isinstance(self.controller, LeggedController):  # a car's is switched off whole
+                for joint in self.controller.runaways(inputs):
                     state.commands.enabled[joint] = False
         else:
             state.commands = Commands.off(self.robot)

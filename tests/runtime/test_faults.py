@@ -216,6 +216,26 @@ def test_a_silent_leg_is_weak_and_off_until_it_has_been_well_for_a_while(robot_f
     assert (record.status.leg_status, record.commands.enabled) == ([0] * 4, [True] * 8)
 
 
+def test_a_leg_that_keeps_dropping_out_stays_off_until_the_next_arming(robot_file):
+    rig = Rig(robot_file)
+    for _ in range(2):
+        rig.walk()
+        for enabled in (True, True, False):
+            joints("drive_time", [0, 1], None)(rig)
+            rig.run(0.1)
+            mend(rig)
+            assert rig.run(1)[-1].commands.enabled[:3] == [enabled, enabled, True]
+        rig.request(Request.DISARM)
+        assert rig.run(8)[-1].status.mode == Mode.DISARMED
+
+
+@pytest.mark.parametrize("joint", [0, 5])
+def test_a_temperature_that_is_no_number_counts_as_hot(robot_file, joint):
+    rig = Rig(robot_file).walk()
+    joints("temperature", [joint], math.nan)(rig)
+    assert "motor_hot" in rig.run(1.1)[-1].status.faults
+
+
 def test_a_leg_that_lost_its_zero_is_not_used_again(robot_file):
     rig = Rig(robot_file).walk()
     joints("drive_state", [0, 1], DriveState.UNHOMED)(rig)

@@ -8,6 +8,7 @@ from surefoot.errors import InputError
 from surefoot.runtime import realtime
 from surefoot.runtime.channels import attach
 from surefoot.runtime.link.server import Server
+from surefoot.runtime.processes import ended_if_hung
 
 
 def main() -> int:
@@ -25,8 +26,10 @@ def main() -> int:
         return error.exit_status
     realtime.raise_all_threads(realtime.LINK_PRIORITY)
     try:
-        while not endings and os.getppid() == launch.parent:
-            server.step()
+        with ended_if_hung() as alive:
+            while not endings and os.getppid() == launch.parent:
+                alive()
+                server.step()
     finally:
         realtime.give_up_priority()
         server.close()

@@ -211,9 +211,9 @@ class Client:
             if done():
                 return
         if link.other_version is not None:
-            raise NoAnswerError(
-                f"the robot at {self.address} speaks protocol {link.other_version}, and this release {protocol.VERSION}"
-            )
+            versions = f"speaks protocol {link.other_version}, and this release {protocol.VERSION}"
+            unconfirmed = "; it obeys a stop, but cannot confirm it" * bool(link.stop)
+            raise NoAnswerError(f"the robot at {self.address} {versions}{unconfirmed}")
         if time.monotonic() - link.received < protocol.REQUEST_LIFETIME:
             raise NoAnswerError(f"the robot at {self.address} is there, but its control loop does not answer")
         hint = "is it running?" if self.address.local else "is it running and reachable, and this key not revoked?"

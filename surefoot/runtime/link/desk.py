@@ -98,17 +98,22 @@ class Desk:
 
     def handle(self, command: Command, sender: Sender, now: float) -> Pulse:
         self.expire(now)
+        self.stop(command.stop, sender, command.client, now)
         peer = self._peer(sender, command.client)
-        if command.stop > peer.stop:  # a stop is obeyed however late it comes
-            self.intent.stops += 1
-            self.intent.request = Request.NONE
-            peer.stop, peer.stops, self._last_stop = command.stop, self.intent.stops, now
         if command.sequence <= peer.sequence:
             self.intent.dropped_commands += 1
         else:
             peer.sequence = command.sequence
             self._follow(command, peer, now)
         return self._pulse(peer, now)
+
+    def stop(self, number: int, sender: Sender, client: str, now: float) -> None:
+        """Obeyed however late it comes, and once for each rise of a client's `number`."""
+        peer = self._peer(sender, client)
+        if number > peer.stop:
+            self.intent.stops += 1
+            self.intent.request = Request.NONE
+            peer.stop, peer.stops, self._last_stop = number, self.intent.stops, now
 
     def _peer(self, sender: Sender, client: str) -> _Peer:
         peer = self._peers.pop((sender.name, client), None) or _Peer(sender)

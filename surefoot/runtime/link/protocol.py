@@ -43,6 +43,14 @@ class Ask(Struct, kw_only=True):
     request: Request
 
 
+class Envelope(Struct):
+    """The fields that mean the same in every version, so that any release can stop any other."""
+
+    version: int
+    client: Name = ""
+    stop: Count = 0
+
+
 class Command(Struct, kw_only=True, tag="command", forbid_unknown_fields=True):
     version: int
     client: Name  # chosen at random

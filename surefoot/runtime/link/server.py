@@ -13,7 +13,7 @@ from surefoot.runtime.link import protocol
 from surefoot.runtime.link.desk import Desk, Sender
 from surefoot.runtime.link.feed import Feed
 from surefoot.runtime.link.gate import Gate
-from surefoot.runtime.link.protocol import Command, Mismatch, Picture, Pulse, Watch
+from surefoot.runtime.link.protocol import Command, Envelope, Mismatch, Picture, Pulse, Watch
 from surefoot.runtime.recording.recorder import Recorder
 from surefoot.runtime.records import Intent
 
@@ -21,10 +21,6 @@ IDLE_SECONDS = 0.02  # between looks at the rings when no client speaks
 # A flood gets this share of a core and no more; ZeroMQ serves the connections in turn, so others are still heard.
 CPU_SHARE = 0.3
 CPU_BURST_SECONDS = 0.02
-
-
-class _Versioned(msgspec.Struct):
-    version: int
 
 
 class Server:
@@ -59,7 +55,10 @@ class Server:
     def _reply(self, message: bytes, sender: Sender | None) -> Pulse | Picture | Mismatch | None:
         if sender and len(message) <= protocol.MAX_COMMAND_BYTES:
             with contextlib.suppress(ValueError, RecursionError):
-                if msgspec.msgpack.decode(message, type=_Versioned).version != protocol.VERSION:
+                envelope = msgspec.msgpack.decode(message, type=Envelope)
+                if envelope.stop:  # whatever else is wrong with the message
+                    self._desk.stop(envelope.stop, sender, envelope.client, time.monotonic())
+                if envelope.version != protocol.VERSION:
                     self._desk.intent.dropped_commands += 1
                     return Mismatch(protocol.VERSION)
                 return self._serve(self._decode(message), sender)

@@ -13,8 +13,7 @@ PATIENCE = 6.0  # s for every device to finish its set-up
 def connected(drivers: list[Driver]) -> Iterator[None]:
     """Raises `SurefootError` if a controller owns one of their buses."""
     with ExitStack() as stack:
-        for held in claim(drivers):
-            stack.enter_context(held)
+        stack.enter_context(claim(drivers))
         for driver in drivers:
             driver.connect()
             stack.callback(driver.close)

@@ -36,8 +36,8 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.action != "status" and not arguments.yes:
         options.confirm(_WARNINGS[arguments.action, driver.options.family])
     with ExitStack() as stack:
-        for held in claim([driver] if arguments.action == "restore" else []):  # never under a running service
-            stack.enter_context(held)
+        if arguments.action == "restore":  # never under a running service
+            stack.enter_context(claim([driver]))
         driver.connect()
         stack.callback(driver.close)
         switcher = Switcher(driver.port)

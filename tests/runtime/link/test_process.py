@@ -1,6 +1,8 @@
 """The link process and the client together."""
 
 import math
+import os
+import signal
 import socket
 import subprocess
 import sys
@@ -12,7 +14,7 @@ import zmq
 
 from surefoot.errors import InputError
 from surefoot.robots.signals import Frame
-from surefoot.runtime.channels import Channels
+from surefoot.runtime.channels import Channels, Launch
 from surefoot.runtime.link import protocol
 from surefoot.runtime.link.client import Client, NoAnswerError, RefusedError
 from surefoot.runtime.recording import LogReader
@@ -40,7 +42,7 @@ def test_telemetry_and_log(rig):
         drive_until(armed(client), lambda: client.following)
         until(lambda: (seen := client.telemetry()) and seen.frames and seen.record.status.command == FORWARD)
         for telemetry, _ in zip(client.stream(), range(5), strict=False):
-            assert {signal.name for signal in telemetry.record.signals} >= {"command", "joint_target"}
+            assert {each.name for each in telemetry.record.signals} >= {"command", "joint_target"}
             assert telemetry.frames == {"map": frame}
             assert (telemetry.robot, telemetry.housekeeping) == (rig.robot, HOUSEKEEPING)
         with pytest.raises(InputError, match="finite"):
@@ -96,10 +98,12 @@ def test_a_request_is_not_kept_for_a_loop_that_hangs(rig):
         assert rig.status.mode == Mode.DISARMED
 
 
-def test_bad_messages_are_dropped_and_counted(rig):
-    stop = {"type": "command", "version": protocol.VERSION, "client": "x", "sequence": 1, "stop": 1}
+@pytest.mark.parametrize("stops", [0, 1])
+def test_bad_messages_are_dropped_and_counted_but_a_stop_in_one_is_obeyed(rig, stops):
+    stop = {"type": "command", "version": protocol.VERSION, "client": "x", "sequence": 1, "stop": stops}
     press = {"number": 1, "began": 0.0, "velocity": [math.nan, 0.0, 0.0]}
-    bad = [stop | {"padding": 1}, stop | {"boot": "x" * 2000}, stop | {"press": press}, stop | {"version": 99}, []]
+    faults = [{"padding": 1}, {"boot": "x" * 2000}, {"press": press}, {"version": 99}]
+    bad = [*(stop | fault | {"client": str(number)} for number, fault in enumerate(faults) for _ in range(2)), []]
     messages = [[protocol.encode(message)] for message in bad] + [[b""], [b"\xc1"], [protocol.encode(stop), b"more"]]
     with zmq.Context() as context, protocol.new_socket(context, zmq.DEALER) as sender:
         sender.connect(f"tcp://{rig.address}")
@@ -108,7 +112,26 @@ def test_bad_messages_are_dropped_and_counted(rig):
         until(lambda: rig.records and rig.records[-1].inputs.intent.dropped_commands == len(messages))
         assert sender.poll(20000)
         assert msgspec.msgpack.decode(sender.recv(), type=protocol.Mismatch).version == protocol.VERSION
-    assert rig.status.stops == 0
+    assert rig.status.stops == 3 * stops  # not the oversized one, and each only once
+
+
+HANGING = """
+import sys, threading
+from surefoot.runtime import processes
+from surefoot.runtime.link import __main__ as link
+processes.HANG_SECONDS = 1
+link.Server.step = lambda _: threading.Event().wait()
+sys.exit(link.main())
+"""
+
+
+def test_a_link_that_hangs_is_ended_so_that_the_keeper_restarts_it(robot):
+    descriptors = [ring.descriptor for ring in Channels.open(robot)]
+    launch = msgspec.msgpack.encode(Launch(robot, descriptors, "boot", os.getpid()))
+    command = [sys.executable, "-c", HANGING]
+    link = subprocess.run(command, input=launch, pass_fds=descriptors, capture_output=True, timeout=60)
+    assert link.returncode == -signal.SIGALRM
+    assert b"in wait" in link.stderr
 
 
 def test_a_taken_port_is_bad_input(robot):
