@@ -1,6 +1,7 @@
 """Loads a model, proves that it computes what it did when exported, and steps it without allocating."""
 
 import functools
+import math
 from pathlib import Path
 
 import msgspec
@@ -16,6 +17,7 @@ Tensor = NDArray[np.float32]
 
 SHIPPED = Path(__file__).with_name("shipped")
 MAX_MODEL_BYTES = 256 << 20
+MAX_TENSOR_VALUES = 1 << 24
 TEST_TOLERANCE = 1e-3  # relative and absolute; processors round differently
 
 
@@ -27,9 +29,13 @@ def open_session(content: bytes, where: str) -> onnxruntime.InferenceSession:
     options.log_severity_level = 4
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     try:
-        return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+        session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
     except Exception as error:  # ONNX Runtime's errors share no base class
         raise InputError(f"{where}: not a usable ONNX model; is it truncated? ({error})") from None
+    for node in (*session.get_inputs(), *session.get_outputs()):
+        if math.prod(size for size in node.shape if isinstance(size, int)) > MAX_TENSOR_VALUES:
+            raise InputError(f"{where}: '{node.name}' has more than the limit of {MAX_TENSOR_VALUES:,} values")
+    return session
 
 
 class Network:

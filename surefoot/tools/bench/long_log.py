@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -12,7 +11,7 @@ from surefoot.runtime.link.client import Client
 from surefoot.runtime.recording import LogReader, LogWriter
 from surefoot.runtime.recording.folder import flight_logs
 from surefoot.runtime.recording.recorder import FLUSH_SECONDS
-from surefoot.tools.bench.measure import Row, Settings
+from surefoot.tools.bench.measure import SUREFOOT, Row, Settings
 from surefoot.tools.demo.simulated_robot import SimulatedRobot
 
 LENGTHS = (900.0, 3600.0)  # s
@@ -46,7 +45,7 @@ def _repeat(outing: LogReader, path: Path, seconds: float) -> Path:
 
 
 def _report(path: Path, seconds: float) -> Row:
-    command = [sys.executable, "-m", "surefoot", "log", "report", str(path), "--out", str(path.with_suffix(".html"))]
+    command = [*SUREFOOT, "log", "report", str(path), "--out", str(path.with_suffix(".html"))]
     start = time.monotonic()
     _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
     if status:

@@ -2,28 +2,59 @@
 
 import time
 
+from msgspec.structs import replace
+
 from surefoot.drivers.hardware import Hardware
 from surefoot.errors import SurefootError
+from surefoot.robots.description import Robot
 from surefoot.robots.loading import load_robot
 from surefoot.robots.signals import Source
 from surefoot.runtime import realtime, warm_up
-from surefoot.runtime.channels import Channels
+from surefoot.runtime.channels import MAX_SIGNAL_BYTES, Channels
+from surefoot.runtime.shared import Ring
 from surefoot.runtime.tick import Tick
 from surefoot.tools.bench.measure import Row, Settings, summary
+
+_SIMULATED = [Source.JOINTS, Source.IMU, Source.WHEELS]
 
 
 def run(settings: Settings) -> list[Row]:
     """Each tick's time from its deadline to its record, on made-up readings, scheduled as the service is."""
     robot = load_robot(settings.robot, calibrated=False)
-    tick = Tick(robot, Hardware(robot).sources if robot.drivers else [Source.JOINTS, Source.IMU, Source.POSE])
-    warm_up.warm_up(tick)
-    made_up = warm_up.MadeUpRobot(tick, warm_up.made_up_frames(tick))
-    ring = Channels.open(robot).records
+    sources = [*(Hardware(robot).sources if robot.drivers else _SIMULATED), Source.POSE]
+    ticks = {"policy tick": Tick(robot, sources)}
+    if keeps_out(robot):
+        ticks["policy tick with a map"] = Tick(replace(robot, mapped=True), sources)
+    for tick in ticks.values():
+        warm_up.warm_up(tick)
+    realtime.freeze_heap()
+    granted = realtime.take_realtime()[0]
+    return [
+        _timed(f"{name} at {robot.rate:g} Hz, without drivers; {granted}", tick, settings.seconds)
+        for name, tick in ticks.items()
+    ]
+
+
+def keeps_out(robot: Robot) -> bool:
+    """Whether it has a filter that rests until it is given a map."""
+    return any(table["kind"] == "keep-out" for table in robot.stages)
+
+
+def used_ring(tick: Tick) -> Ring:
+    """The service has touched every page of its records' ring before it can be armed."""
+    ring = Channels.open(tick.robot).records
+    for _ in range(ring.cells):
+        ring.write(bytes(MAX_SIGNAL_BYTES))
+    return ring
+
+
+def _timed(case: str, tick: Tick, seconds: float) -> Row:
+    robot, made_up = tick.robot, warm_up.MadeUpRobot(tick, warm_up.made_up_frames(tick))
+    ring = used_ring(tick)
     for number in range(round((robot.safety.rise_time + 1) * robot.rate)):
         tick.step(made_up.inputs(number / robot.rate))
-    realtime.freeze_heap()
-    granted, pacer, times = realtime.take_realtime()[0], realtime.Pacer(robot.rate), []
-    for _ in range(round(settings.seconds * robot.rate)):
+    pacer, times = realtime.Pacer(robot.rate), []
+    for _ in range(round(seconds * robot.rate)):
         number += 1
         inputs = made_up.inputs(number / robot.rate)
         pacer.wait()
@@ -33,5 +64,5 @@ def run(settings: Settings) -> list[Row]:
             times.append(time.monotonic() - pacer.deadline)
     if not times:
         raise SurefootError(f"{robot.name} is {tick.mode} on made-up readings, so its policy could not be timed")
-    row = summary(f"policy tick at {robot.rate:g} Hz, without drivers; {granted}", times)
-    return [row | {"missed_ticks": pacer.missed, "highest_rate_hz": int(warm_up.BUDGET * 1e6 / row["p99_us"])}]
+    row = summary(case, times)
+    return row | {"missed_ticks": pacer.missed, "highest_rate_hz": int(warm_up.BUDGET * 1e6 / row["p99_us"])}

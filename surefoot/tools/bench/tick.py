@@ -2,6 +2,7 @@
 
 import functools
 import time
+from pathlib import Path
 
 import msgspec
 
@@ -11,20 +12,22 @@ from surefoot.policies.model import MAX_MODEL_BYTES, Model, Network
 from surefoot.robots.description import Robot
 from surefoot.robots.loading import load_robot
 from surefoot.runtime import realtime
-from surefoot.runtime.channels import Channels
 from surefoot.runtime.records import Inputs, Mode
 from surefoot.runtime.tick import Tick
+from surefoot.sim import worlds
 from surefoot.sim.lockstep import Simulation
 from surefoot.tools.bench.measure import Rival, Row, Settings, paced, rival, summary
+from surefoot.tools.bench.rate import keeps_out, used_ring
 
 COMMAND = (0.5, 0.0, 0.2)
+ZONES = Path(worlds.__file__).with_name("circuit_map.yaml")  # the command steers into its side
 
 
 class Walk:
     """Readings from a simulated robot on the move, so that every check and limit does its usual work."""
 
-    def __init__(self, robot: Robot, seconds: float) -> None:
-        self._simulation = simulation = Simulation(robot)
+    def __init__(self, robot: Robot, seconds: float, world: Path | None = None) -> None:
+        self._simulation = simulation = Simulation(robot, world=world)
         if simulation.prepare().status.mode != Mode.ACTIVE:
             raise SurefootError(f"{robot.name} does not stand in simulation; see `surefoot sim`")
         self.rate, self._start = 1 / simulation.tick.pipeline.period, simulation.tick.snapshot()
@@ -43,11 +46,8 @@ class Walk:
         """
         robot = self._simulation.robot
         tick = Tick(robot, self._simulation.tick.sources)
-        ring = Channels.open(robot, has_frames=bool(tick.pipeline.frames)).records
         tick.restore(self._start)
-        for _ in range(ring.cells):  # the service has touched every page of its ring before it can be armed
-            ring.write(bytes(ring.cell_bytes))
-        ticks = iter(self._ticks)
+        ring, ticks = used_ring(tick), iter(self._ticks)
 
         def record(inputs: Inputs) -> None:
             ring.publish(tick.step(inputs))
@@ -86,6 +86,8 @@ def run(settings: Settings) -> list[Row]:
         without = msgspec.structs.replace(robot, stages=[table for table in robot.stages if table is not layer])
         without.car = robot.car and msgspec.structs.replace(robot.car, unfiltered=True)
         rivals[f"the same without {layer['kind']}"] = Walk(without, settings.seconds).replayed()
+    if keeps_out(robot):
+        rivals["policy tick, recorded, with a map"] = Walk(robot, settings.seconds, ZONES).replayed()
     if robot.rate >= 2 * walk.rate:
         rivals["servo tick, recorded"] = walk.replayed(policy=False)
     realtime.freeze_heap()
