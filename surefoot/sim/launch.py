@@ -58,11 +58,16 @@ def wait_until_ready(address: str, processes: list[subprocess.Popen[bytes]]) -> 
 
 def service_processes(control: int) -> dict[str, int]:
     """The process ids of a running `surefoot run`, by role."""
-    keeper, guardian = _children(control)
+    # These two are forks. A driver may have children too, which run programs of their own.
+    keeper, guardian = (child for child in _children(control) if _command(child) == _command(control))
     roles = {"control": control, "keeper": keeper, "guardian": guardian}
     for helper in _children(keeper):  # each is `python -m surefoot.runtime.ROLE`
-        roles[Path(f"/proc/{helper}/cmdline").read_text().strip("\0").rpartition(".")[2]] = helper
+        roles[_command(helper).rpartition(".")[2]] = helper
     return roles
+
+
+def _command(pid: int) -> str:
+    return Path(f"/proc/{pid}/cmdline").read_text().strip("\0")
 
 
 def _children(pid: int) -> list[int]:
