@@ -2,13 +2,18 @@
 
 import random
 from collections import deque
+from typing import TYPE_CHECKING, cast
 
 from msgspec import Struct
 
+from surefoot.errors import InputError, suggestion
 from surefoot.robots.description import Robot
 from surefoot.robots.signals import Commands, DriveState, LegStatus, Readings, Source
-from surefoot.sim.injection import Cover, FilterSwitch, Injection, Push, Release
+from surefoot.sim.injection import Cover, FilterSwitch, Injection, LegFault, Push, Release
 from surefoot.sim.physics.body import Body
+
+if TYPE_CHECKING:
+    from surefoot.sim.physics.legged_body import LeggedBody
 
 
 class Sensors(Struct, kw_only=True):
@@ -25,7 +30,7 @@ class Sensors(Struct, kw_only=True):
 
 
 class SimulatedDevice:
-    """A `Device`. Its owner advances the body."""
+    """Reads and writes as `Hardware` does. Its owner advances the body."""
 
     def __init__(self, robot: Robot, body: Body, sensors: Sensors | None = None, seed: int = 0) -> None:
         self.robot, self.body, self.sensors = robot, body, sensors or Sensors()
@@ -39,18 +44,27 @@ class SimulatedDevice:
     def inject(self, injection: Injection) -> None:
         if isinstance(injection, Push):
             self.body.push(injection.forward, injection.left)
-        elif isinstance(injection, Release):
-            self.body.release()  # type: ignore[attr-defined]
-        elif isinstance(injection, Cover):
-            self.body.cameras.cover(injection.camera, injection.covered)  # type: ignore[attr-defined]
         elif isinstance(injection, FilterSwitch):
             self.unfiltered = not injection.on
+        elif self.robot.car:
+            raise InputError(f"{type(injection).__name__} needs a legged robot, and {self.robot.name} is a car")
         else:
-            leg = [leg.name for leg in self.robot.legs].index(injection.leg)
+            self._inject_legged(cast("LeggedBody", self.body), injection)
+
+    def _inject_legged(self, body: "LeggedBody", injection: Release | Cover | LegFault) -> None:
+        if isinstance(injection, Release):
+            body.release()
+        elif isinstance(injection, Cover):
+            body.cameras.cover(injection.camera, injection.covered)
+        else:
+            legs = [leg.name for leg in self.robot.legs]
+            if injection.leg not in legs:
+                raise InputError(f"{self.robot.name} has no leg '{injection.leg}'{suggestion(injection.leg, legs)}")
+            leg = legs.index(injection.leg)
             joints = set(self.robot.leg_joints[leg])
             silent = injection.kind == "silent"
             self._silent = self._silent | joints if silent else self._silent - joints
-            self.body.set_leg(leg, LegStatus["WEAK" if silent else injection.kind.upper()])  # type: ignore[attr-defined]
+            body.set_leg(leg, LegStatus["WEAK" if silent else injection.kind.upper()])
 
     def read(self, readings: Readings, now: float) -> None:
         truth = Readings.empty(self.robot)

@@ -89,8 +89,14 @@ class Simulation:
         self.intent = replace(self.intent, velocity=list(command), action=list(action), held=True, time=self.clock)
         return self.step()
 
+    def let_go(self) -> None:
+        """Lets go of the deadman. The next `drive` is a new press, which counts even if the last one was ended."""
+        if self.intent.held:
+            self.intent = replace(self.intent, held=False, hold=self.intent.hold + 1)
+
     def prepare(self) -> Record:
         """Arms the robot and waits until it stands ready. The last record's status says why not, if it does not."""
+        self.let_go()
         began, calm = self.clock, 0.0
         while calm < 0.1 and self.clock - began < ARMING_PATIENCE:
             calm = 0.0 if self.step().status.blockers else calm + 1 / self.robot.rate

@@ -7,10 +7,12 @@ import math
 import numpy as np
 import pytest
 
+from surefoot.errors import InputError
 from surefoot.robots import kinematics, rotations
 from surefoot.robots.loading import load_robot
 from surefoot.robots.signals import LegStatus
 from surefoot.runtime.records import Mode, Request
+from surefoot.sim.injection import Cover, LegFault
 from surefoot.sim.lockstep import Simulation
 from surefoot.sim.physics.body import make_body
 from surefoot.tools.main import main
@@ -113,3 +115,23 @@ def test_a_weak_leg_has_no_torque_and_a_locked_one_does_not_move(tmp_path):
         assert body.data.qpos[13:15] == pytest.approx(locked, abs=0.01)
         assert set(record.inputs.readings.drive_state) == {0}
     assert record.status.mode == Mode.STOPPING
+
+
+def test_it_can_be_driven_again_after_a_disarm(tmp_path):
+    simulation = Simulation(load_robot(write_robot(tmp_path)))
+    for _ in range(2):
+        simulation.prepare()
+        *_, last = simulation.run((0.5, 0, 0), 1)
+        assert (last.record.status.mode, last.record.status.command) == (Mode.ACTIVE, [0.5, 0, 0])
+        simulation.request(Request.DISARM)
+        while simulation.step().status.mode != Mode.DISARMED:
+            assert simulation.clock < 30
+
+
+@pytest.mark.parametrize(
+    ("robot", "injection", "message"),
+    [("solo8", LegFault("weak", "RL"), "has no leg 'RL'"), ("f1tenth", Cover("front"), "needs a legged robot")],
+)
+def test_an_injection_that_does_not_fit_the_robot_is_refused(robot, injection, message):
+    with pytest.raises(InputError, match=message):
+        Simulation(load_robot(robot)).device.inject(injection)
