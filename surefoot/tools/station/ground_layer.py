@@ -5,10 +5,9 @@ import viser
 
 from surefoot.policies import height_samples
 from surefoot.policies.risk_averse import DOUBTFUL
-from surefoot.robots import elevation, rotations
+from surefoot.robots import elevation
 from surefoot.robots.description import Robot
 from surefoot.robots.elevation import Elevation
-from surefoot.robots.kinematics import forward
 from surefoot.robots.signals import Frame
 from surefoot.runtime.link.client import Telemetry
 from surefoot.tools.station.subject import shade, signals_of
@@ -63,15 +62,12 @@ class GroundLayer:
         self._map.colors = shade(seen - (np.median(seen) if len(seen) else 0), _RELIEF)
 
     def _draw_samples(self, signals: dict[str, list[float]]) -> None:
-        robot, pose, angles = self._robot, signals["pose"], signals["joint_position"]
-        feet = [forward(robot, leg, joints, angles)[1] for leg, joints in enumerate(robot.leg_joints)]
-        places = np.array([complex(*rotations.rotate(pose[3:], foot)[:2]) for foot in feet]) + complex(*pose[:2])
-        points = height_samples.sample_points(places, np.array(rotations.heading(pose[3:]))).ravel()
+        feet, pose = height_samples.foot_positions(self._robot, signals["joint_position"]), signals["pose"]
+        points = height_samples.points_around(feet, pose).ravel()
         centres = np.column_stack([points.real, points.imag, np.add(signals["height_estimate"], pose[2] + _LIFT)])
         deviation = np.array(signals["height_deviation"])
         reach, colours = np.minimum(deviation, _LONGEST)[:, None] * [0, 0, 1], shade(deviation, _DOUBT)
         self._dots.points, self._dots.colors = centres.astype(np.float32), colours
         self._bars.points = np.stack([centres - reach, centres + reach], 1).astype(np.float32)
-        self._bars.colors = np.stack(
-            [(255 * (colours / 255) ** 2.2).astype(np.uint8)] * 2, 1
-        )  # lines take linear light
+        linear = (255 * (colours / 255) ** 2.2).astype(np.uint8)  # lines take linear light
+        self._bars.colors = np.stack([linear, linear], 1)

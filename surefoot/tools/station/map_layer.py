@@ -57,7 +57,7 @@ class MapLayer:
 
     def show(self, telemetry: Telemetry) -> None:
         frame = telemetry.frames.get(distance_map.FRAME_NAME)
-        if frame and (self._frame is None or abs(frame.time - self._frame.time) >= MAP_PERIOD):
+        if frame and self._is_due(frame):
             self._frame, self._distances = frame, DistanceMap.decode(frame.data)
             self._draw_map(self._distances)
         signals, pose = signals_of(telemetry.record, finite=True), telemetry.record.inputs.readings.pose
@@ -92,6 +92,11 @@ class MapLayer:
         return BirdsEye(
             "data:image/png;base64," + base64.b64encode(file.getvalue()).decode(), size, car_view.BEHIND, arcs
         )
+
+    def _is_due(self, frame: Frame) -> bool:
+        """A fixed map's time is always 0, so a robot that was restarted on another one differs only in the data."""
+        drawn = self._frame
+        return drawn is None or (not 0 < frame.time - drawn.time < MAP_PERIOD and frame.data != drawn.data)
 
     def _ways(self, signals: dict[str, list[float]]) -> dict[str, np.ndarray]:
         """Where the wanted and the filtered action lead, as ahead + i left."""

@@ -11,6 +11,7 @@ from typing import Self
 from websockets.sync.server import ServerConnection
 
 from surefoot.errors import InputError
+from surefoot.robots.maps import is_map
 from surefoot.runtime.link.address import Address
 from surefoot.runtime.link.client import Client
 from surefoot.sim.worlds.terrain import load_terrain
@@ -40,7 +41,7 @@ class Station:
         if not 1 <= len(self._addresses) + len(logs) <= MAX_SUBJECTS:
             raise InputError(f"a station shows from 1 to {MAX_SUBJECTS} robots and logs")
         self._logs, self._keys, self._port = logs, keys, port
-        self._terrain = load_terrain(world) if world and world.suffix.lower() == ".toml" else None
+        self._terrain = load_terrain(world) if world and not is_map(world) else None
         self.used = threading.Event()  # set once the page has commanded a robot
         self._closing = threading.Event()
 

@@ -1,8 +1,14 @@
 """Each kind of robot's log, drawn without a browser."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
+from surefoot.robots.distance_map import FRAME_NAME
+from surefoot.robots.loading import load_robot
+from surefoot.sim.lockstep import Simulation
+from surefoot.sim.physics.car_body import default_world
 from surefoot.tools.main import main
 from surefoot.tools.station import panels
 from surefoot.tools.station.playback import Playback
@@ -35,6 +41,14 @@ def test_a_car_shows_its_view_and_both_actions(drawn):
     ahead, left, _ = view.map._lines["wanted"].points[-1, 1]
     assert min(ahead, left) > 0.3
     assert all("<path" in html[f"plot-{slot}"] for slot in range(panels.PLOTS))
+
+
+def test_another_fixed_map_replaces_the_one_drawn(drawn):
+    view, _ = drawn("f1tenth", "1,0,0")
+    first = view.map._distances
+    simulation = Simulation(load_robot("f1tenth"), world=default_world(load_robot("rosmaster").car))
+    view.map.show(SimpleNamespace(record=simulation.step(), frames={FRAME_NAME: simulation.body.frames[0]}))
+    assert view.map._distances.cells.shape != first.cells.shape
 
 
 def test_a_robot_that_reads_the_ground_shows_its_samples_on_it(drawn):
