@@ -25,19 +25,19 @@ def install(name: str, world: Path | None, root: Path) -> list[Path]:
     robot = load_robot(name)
     hardware = Hardware(robot)
     tick_for(maps.in_world(robot, world), hardware)
-    given = name if name.lower() in builtin_robots() else str(Path(robot.source).absolute())
+    given = [name if name.lower() in builtin_robots() else str(Path(robot.source).absolute())]
     program = [sys.executable, "-P", "-m", "surefoot"]
-    run = [*program, "run", given]
     if world:
         maps.load_world_frames(world, robot)
-        run += ["--world", str(world.absolute())]
-    copied, own = units.copied_files(), units.robot_files(robot, hardware.all_drivers, run)
+        given += ["--world", str(world.absolute())]
+    copied, own = units.copied_files(), units.robot_files(robot, hardware.all_drivers, [*program, "run", *given])
     if root == ROOT:
         _require_root()
         _write({units.USERS: copied[units.USERS]}, root)
         _call("systemd-sysusers")
         # Before anything else changes, so that a service that works is not replaced by one that cannot start.
-        _call("runuser", "-u", USER, "--", *program, "check", given, failure=f"the user '{USER}' cannot load the robot")
+        failure = f"the user '{USER}' cannot load the robot"
+        _call("runuser", "-u", USER, "--", *program, "check", *given, failure=failure)
         if (folder := robot.recorder.directory) and not Path(folder).exists():
             Path(folder).mkdir(parents=True)
             shutil.chown(folder, USER, USER)
