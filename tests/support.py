@@ -17,6 +17,16 @@ LEGS = ["FL", "FR", "HL", "HR"]
 JOINTS = [f"{leg}_{joint}" for leg in LEGS for joint in ("HFE", "KFE")]
 STAND = [0.8, -1.6, 0.8, -1.6, -0.8, 1.6, -0.8, 1.6]
 SIZES = {"joint_position": 8, "command": 3, "leg_status": 4, "linear_velocity": 3, "heights": 5}
+# A robot file's table. Short moves keep a test quick, and long time-outs keep it steady on a loaded machine.
+PATIENT = """[safety]
+rise_time = 0.6
+settle_time = 0.1
+lower_time = 0.4
+operator_timeout = 1
+sensor_timeout = 1
+frozen_timeout = 1
+overrun_timeout = 1
+"""
 
 
 def write_policy(path, joints=JOINTS, reads=("joint_position", "command", "leg_status"), **manifest):

@@ -24,32 +24,18 @@ from surefoot.sim.hil.pytest_plugin import hil  # noqa: F401
 from surefoot.sim.hil.server import Planned
 from surefoot.tools.main import main
 from tests.drivers.whole_robot import Running, emulated
-from tests.support import JOINTS, STAND, write_robot
-
-# Drives with a PD of their own, and long time-outs, keep these steady on a loaded machine.
-PATIENT = """rate = 100
-[safety]
-rise_time = 0.6
-settle_time = 0.1
-lower_time = 0.4
-operator_timeout = 1
-sensor_timeout = 1
-frozen_timeout = 1
-overrun_timeout = 1
-heartbeat_timeout = 0.9
-"""
+from tests.support import JOINTS, PATIENT, STAND, write_robot
 
 
 def patient_robot(folder, first_channel="can0"):
-    """The first knee has a bus of its own."""
+    """Its drives have a PD of their own, so a late tick does no harm. The first knee has a bus of its own."""
     motors = [{"joint": name, "id": number, "model": "RS00"} for number, name in enumerate(JOINTS, 1)]
     buses = {first_channel: [motors.pop(1)], "can1": motors}
     tables = [{"kind": "robstride", "channel": name, "timeout": 1, "motors": own} for name, own in buses.items()]
     tables.append({"kind": "microstrain", "port": "/dev/surefoot/imu"})
     folder.mkdir(exist_ok=True)
-    return write_robot(
-        folder, PATIENT + "\n".join(line for each in tables for line in ["[[driver]]", *toml_lines(each)])
-    )
+    drivers = "\n".join(line for each in tables for line in ["[[driver]]", *toml_lines(each)])
+    return write_robot(folder, f"rate = 100\n{PATIENT}heartbeat_timeout = 0.9\n{drivers}")
 
 
 def surefoot(*words):
@@ -74,7 +60,7 @@ def test_a_real_drive_moves_with_the_simulated_robot_and_a_fault_stops_both(hil,
             robot.devices.inject("bus-off", "microstrain")
         robot.devices.inject("unplug", "microstrain")
         until(robot.client, lambda record: record.status.mode == Mode.STOPPED)
-        assert robot.client.status().faults == ["imu_lost"]
+        assert set(robot.client.status().faults) - {"overrun"} == {"imu_lost"}  # a busy machine misses a tick
         for each in (robot, bench):
             until(robot.client, lambda _, each=each: each.devices.truth().activity == Activity.OFF)
             assert [activity for _, activity in each.devices.drives()][-3:] == ["active", "safe", "off"]

@@ -14,25 +14,13 @@ from surefoot.robots.signals import DriveMode
 from surefoot.runtime.link.client import Client, RefusedError
 from surefoot.runtime.records import Mode
 from surefoot.tools.demo.simulated_robot import SimulatedRobot
-from tests.support import write_robot
-
-# Short moves keep the tests quick, and long time-outs keep them steady on a loaded machine.
-PATIENT = """rate = 200
-[safety]
-rise_time = 0.6
-settle_time = 0.1
-lower_time = 0.4
-operator_timeout = 1
-sensor_timeout = 1
-frozen_timeout = 1
-overrun_timeout = 1
-heartbeat_timeout = 0.5
-"""
+from tests.support import PATIENT, write_robot
 
 
 @pytest.fixture
 def running(tmp_path):
-    with SimulatedRobot(write_robot(tmp_path, PATIENT)) as robot, Client(robot.address) as client:
+    path = write_robot(tmp_path, f"rate = 200\n{PATIENT}heartbeat_timeout = 0.5")
+    with SimulatedRobot(path) as robot, Client(robot.address) as client:
         yield robot, client
 
 

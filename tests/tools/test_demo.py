@@ -2,12 +2,12 @@ import re
 import subprocess
 import sys
 
-from tests.runtime.test_service import PATIENT
+from tests.support import PATIENT
 
 
 def test_without_a_terminal_it_plays_its_script_and_says_what_happened(tmp_path):
     robot = tmp_path / "robot.toml"
-    robot.write_text(f'version = 1\nextends = "solo8"\n{PATIENT.replace("rate = 200", "")}idle_timeout = 1.5\n')
+    robot.write_text(f'version = 1\nextends = "solo8"\n{PATIENT}heartbeat_timeout = 0.5\nidle_timeout = 1.5\n')
     done = subprocess.run(
         [sys.executable, "-m", "surefoot", "demo", robot], stdin=subprocess.DEVNULL, capture_output=True, text=True
     )
