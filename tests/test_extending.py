@@ -60,6 +60,8 @@ def test_code_is_checked_as_a_file_is(tmp_path):
         api.Runtime(path).add_stage(Halve, before="polcy")
     with pytest.raises(api.InputError, match="could not be written in its file"):
         api.Runtime(path).add_stage(Halve, share=np.ones(1)).simulate()
+    with pytest.raises(api.InputError, match="did you mean 'port'"):
+        api.Runtime(path).add_driver("microstrain", prot="/dev/surefoot/imu").serve()
     runtime = api.Runtime(path)
     runtime.robot.joints[0].upper = 90
     with pytest.raises(api.InputError, match="is it in another unit"):

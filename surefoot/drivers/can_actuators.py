@@ -53,7 +53,7 @@ class CanActuators(Driver):
     def __init__(self, options: Any, robot: Robot, where: str) -> None:
         super().__init__(options, robot, where)
         self.joints = wiring.joint_indices([wired.joint for wired in options.motors], robot, where)
-        wiring.refuse_repeats([wired.id for wired in options.motors], "id", where)
+        wiring.check_ids([wired.id for wired in options.motors], where)
         wiring.check_timeout(options.timeout, robot, where)
         can.check_load(len(self.joints) * robot.rate * self.bus_time(), robot.rate, options, where)
         pairs = zip(options.motors, self.joints, strict=True)

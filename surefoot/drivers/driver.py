@@ -39,6 +39,11 @@ class Driver(ABC):
         self.errors = 0  # bad frames and failed writes
         self.problem = ""  # why it is silent or not ready, for the operator
 
+    @property
+    def drive_indices(self) -> list[int]:
+        """Its places in `Readings.drive_time` and `drive_state`: its joints, or a car's one drive."""
+        return [0] if Source.WHEELS in self.sources else list(self.joints)
+
     @abstractmethod
     def connect(self) -> None:
         """Opens and configures the device without energising it. If it is absent, `read` keeps trying."""

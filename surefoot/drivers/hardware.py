@@ -1,6 +1,6 @@
 """The drivers that serve one robot, as one device."""
 
-from typing import Any, Protocol
+from typing import Any
 
 from surefoot import plugins
 from surefoot.drivers.driver import Driver
@@ -35,16 +35,6 @@ BUILTIN_DRIVERS = {
 PERCEPTION_SOURCES = frozenset({Source.LIDAR, Source.DEPTH})
 _PER_JOINT_SOURCES = frozenset({Source.JOINTS, Source.TORQUE, Source.TEMPERATURE})
 _SHAREABLE_SOURCES = _PER_JOINT_SOURCES | {Source.BATTERY, Source.DEPTH, Source.EMERGENCY_STOP}
-
-
-class Device(Protocol):
-    """What the loop needs of a robot's hardware, or of physics standing in for it."""
-
-    sources: frozenset[Source]
-
-    def read(self, readings: Readings, now: float) -> None: ...
-
-    def write(self, commands: Commands, now: float) -> None: ...
 
 
 def make_drivers(robot: Robot) -> list[Driver]:

@@ -7,9 +7,10 @@ from typing import Annotated
 
 from msgspec import Struct
 
-from surefoot.drivers.mounting import STANDARD_GRAVITY, Mounting, RollPitchYaw, check_sample_rate
+from surefoot.drivers.mounting import STANDARD_GRAVITY, Mounting, RollPitchYaw
 from surefoot.drivers.serial_driver import Baud, SerialDriver, Steps
 from surefoot.drivers.transports.serial_framing import Framer
+from surefoot.drivers.wiring import check_sample_rate
 from surefoot.files import quantity
 from surefoot.robots.description import Robot
 from surefoot.robots.signals import NEVER, Readings, Source

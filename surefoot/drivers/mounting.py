@@ -3,7 +3,6 @@
 import math
 from typing import Annotated
 
-from surefoot.errors import InputError
 from surefoot.files import quantity
 from surefoot.robots import rotations
 from surefoot.robots.rotations import Vector
@@ -43,9 +42,3 @@ class Mounting:
             return None
         lever = rotations.rotate(attitude, self.position)
         return [position[0] - lever[0], position[1] - lever[1], position[2] - lever[2], *attitude]
-
-
-def check_sample_rate(rate: float, timeout: float, name: str, where: str) -> None:
-    """Refuses a sensor so slow that one lost sample would stop the robot."""
-    if timeout < 2.5 / rate:
-        raise InputError(f"{where}: samples come at {rate:g} Hz, so [safety] {name} must be at least {2.5 / rate:g} s")

@@ -123,5 +123,5 @@ class Motor:
 
 def make_motors(options: Any, robot: Robot, where: str) -> list[Motor]:
     indices = wiring.joint_indices([wired.joint for wired in options.motors], robot, where)
-    wiring.refuse_repeats([wired.id for wired in options.motors], "id", where)
+    wiring.check_ids([wired.id for wired in options.motors], where)
     return [Motor(wired, index, robot, options) for wired, index in zip(options.motors, indices, strict=True)]

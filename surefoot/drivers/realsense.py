@@ -91,9 +91,8 @@ class RealSense(Driver):
     def _poll(self, now: float) -> None:
         if frame := self._queue.poll_for_frame():
             counts, lens = np.asarray(frame.get_data()), self._lens
-            depth = np.where(
-                counts, counts * np.float32(self._metres), np.float32("nan")
-            )  # a copy: its buffers are few
+            # A copy, as the camera has few buffers.
+            depth = np.where(counts, counts * np.float32(self._metres), np.float32("nan"))
             optics = (lens.fx, lens.fy), (lens.ppx, lens.ppy)
             self._image = DepthImage(now, depth, *optics, self.options.position, self._rotation)
             self._heard, self.problem = now, ""

@@ -6,10 +6,11 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from surefoot.drivers.mounting import Mounting, RollPitchYaw, check_sample_rate
+from surefoot.drivers.mounting import Mounting, RollPitchYaw
 from surefoot.drivers.serial_actuator import SerialCar
 from surefoot.drivers.serial_driver import Baud, Steps
 from surefoot.drivers.transports.serial_framing import Framer
+from surefoot.drivers.wiring import check_sample_rate
 from surefoot.errors import InputError
 from surefoot.robots.description import Robot
 from surefoot.robots.signals import Commands, Readings, Source

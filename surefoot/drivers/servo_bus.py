@@ -10,11 +10,10 @@ from typing import Annotated, Any, ClassVar
 
 from msgspec import Meta, Struct
 
-from surefoot.drivers.mounting import check_sample_rate
 from surefoot.drivers.serial_actuator import Arming
 from surefoot.drivers.serial_driver import Baud, SerialDriver, Steps
 from surefoot.drivers.transports.serial_framing import Framer
-from surefoot.drivers.wiring import joint_indices, refuse_repeats
+from surefoot.drivers.wiring import check_ids, check_sample_rate, joint_indices
 from surefoot.errors import InputError
 from surefoot.files import quantity
 from surefoot.robots.description import Joint, Robot
@@ -65,7 +64,7 @@ class ServoBus(SerialDriver):
         super().__init__(options, robot, where, framer)
         self.joints = joint_indices([motor.joint for motor in options.motors], robot, where)
         ids = [motor.id for motor in options.motors]
-        refuse_repeats(ids, "id", where)
+        check_ids(ids, where)
         self.servos = {
             number: Servo(number, index, robot.joints[index]) for number, index in zip(ids, self.joints, strict=True)
         }

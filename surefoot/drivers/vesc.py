@@ -6,10 +6,10 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from surefoot.drivers.mounting import check_sample_rate
 from surefoot.drivers.serial_actuator import SerialCar
 from surefoot.drivers.serial_driver import Baud, Steps
 from surefoot.drivers.transports.serial_framing import Framer
+from surefoot.drivers.wiring import check_sample_rate
 from surefoot.errors import InputError
 from surefoot.files import quantity
 from surefoot.robots.description import Robot

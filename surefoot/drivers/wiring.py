@@ -1,7 +1,8 @@
-"""Checks which of a robot's joints a [[driver]] table connects to which drive."""
+"""Checks a [[driver]] table against its robot: which joint is on which drive, and the timing."""
 
 from collections.abc import Sequence
 
+from surefoot import files
 from surefoot.errors import InputError, suggestion
 from surefoot.robots.description import Robot
 
@@ -11,14 +12,12 @@ def joint_indices(names: Sequence[str], robot: Robot, where: str) -> list[int]:
     for name in names:
         if name not in known:
             raise InputError(f"{where}: the robot has no joint '{name}'{suggestion(name, known)}")
-    refuse_repeats(names, "joint", where)
+    files.refuse_repeats(list(names), f"{where}: joint")
     return [known.index(name) for name in names]
 
 
-def refuse_repeats(values: Sequence[object], what: str, where: str) -> None:
-    for value in values:
-        if values.count(value) > 1:
-            raise InputError(f"{where}: {what} {value!r} is given twice")
+def check_ids(ids: Sequence[int], where: str) -> None:
+    files.refuse_repeats(list(map(str, ids)), f"{where}: id")
 
 
 def check_timeout(timeout: float, robot: Robot, where: str) -> None:
@@ -26,3 +25,9 @@ def check_timeout(timeout: float, robot: Robot, where: str) -> None:
     least = robot.safety.heartbeat_timeout + 2 / robot.rate
     if timeout < least:
         raise InputError(f"{where}: timeout must be at least {least:g} s: the heartbeat_timeout and two periods")
+
+
+def check_sample_rate(rate: float, timeout: float, name: str, where: str) -> None:
+    """Refuses a sensor so slow that one lost sample would stop the robot."""
+    if timeout < 2.5 / rate:
+        raise InputError(f"{where}: samples come at {rate:g} Hz, so [safety] {name} must be at least {2.5 / rate:g} s")

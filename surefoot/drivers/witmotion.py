@@ -6,9 +6,10 @@ from typing import Literal
 
 from msgspec import Struct
 
-from surefoot.drivers.mounting import STANDARD_GRAVITY, Mounting, RollPitchYaw, check_sample_rate
+from surefoot.drivers.mounting import STANDARD_GRAVITY, Mounting, RollPitchYaw
 from surefoot.drivers.serial_driver import SerialDriver, Steps
 from surefoot.drivers.transports.serial_framing import Framer
+from surefoot.drivers.wiring import check_sample_rate
 from surefoot.robots import rotations
 from surefoot.robots.description import Robot
 from surefoot.robots.signals import NEVER, Readings, Source

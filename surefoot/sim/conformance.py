@@ -60,7 +60,7 @@ class SensorConformance:
     def sample_time(self, bench: Bench) -> float:
         """The time of the device's oldest stream."""
         readings, sources = bench.readings, bench.driver.sources
-        times = [readings.drive_time[index] for index in self.drives(bench)]
+        times = [readings.drive_time[index] for index in bench.driver.drive_indices]
         times += [readings.imu_time] if Source.IMU in sources else []
         times += [readings.pose_time] if Source.POSE in sources else []
         return min(times)
@@ -74,15 +74,12 @@ class SensorConformance:
             read, true = (rotations.gravity(each.orientation) for each in (bench.readings, bench.truth))
             assert read == pytest.approx(true, abs=0.02), f"gravity reads {read}, but is {true}"
 
-    def drives(self, bench: Bench) -> list[int]:
-        return [0] if Source.WHEELS in bench.driver.sources else list(bench.driver.joints)
-
     def fresh(self, bench: Bench) -> bool:
         return bench.now - self.sample_time(bench) < self.stale_after
 
     def ready(self, bench: Bench) -> bool:
         states = bench.readings.drive_state
-        return self.fresh(bench) and all(states[index] == DriveState.READY for index in self.drives(bench))
+        return self.fresh(bench) and all(states[index] == DriveState.READY for index in bench.driver.drive_indices)
 
     def inject(self, bench: Bench, fault: Fault) -> None:
         if fault not in bench.emulator.supported:

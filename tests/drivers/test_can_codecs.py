@@ -219,7 +219,7 @@ def test_any_moteus_reply_is_decoded_or_refused(data):
         ("odri-master-board", {"rate": 200}, "goes limp after 0.02 s"),
         ("robstride", {"timeout": 0.02}, "timeout must be at least 0.05 s"),
         ("robstride", {"motor": {"model": "RS2"}}, "did you mean 'RS02'"),
-        ("robstride", {"motor": {"id": 1}}, "id 1 is given twice"),
+        ("robstride", {"motor": {"id": 1}}, "id '1' is given twice"),
         ("robstride", {"motor": {"joint": "hips"}}, "did you mean 'hip'"),
         ("damiao", {"motor": {"reply_id": 1}}, "replies would be taken for commands"),
         ("odrive", {"firmware": [0, 5, 6]}, "only 0.6"),

@@ -42,7 +42,7 @@ def drive(bench, **order):
         ({"kind": "rosmaster", "port": PORT}, {"car": True}, "sensor_timeout must be at least 0.1 s"),
         (DYNAMIXEL, {"rate": 500}, "of a line at 1000000 baud"),
         (DYNAMIXEL | {"baud": 57600}, {}, "of a line at 57600 baud"),
-        (FEETECH | motors(1, 1), {}, "id 1 is given twice"),
+        (FEETECH | motors(1, 1), {}, "id '1' is given twice"),
         (VICON | {"sender": "tracker"}, {}, "sender: expected an IPv4 address"),
         (VICON | {"object": "x" * 25}, {}, "1 to 24 bytes"),
         ({"kind": "pose-input", "address": "tcp://192.0.2.1:7480"}, {}, "needs 'server_key'"),

@@ -40,6 +40,7 @@ class BenchBody:
     sources = frozenset(Source)
 
     def __init__(self, robot: Robot) -> None:
+        self.world: Path | None = None
         self.frames: list[Frame] = []
         self.scanners: Sequence[Scanner] = ()
         self.crashed = False

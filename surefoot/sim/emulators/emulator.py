@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from enum import StrEnum
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 from surefoot import files, plugins
 from surefoot.drivers.hardware import BUILTIN_DRIVERS
@@ -97,7 +97,7 @@ class Emulator(ABC):
     millisecond and never blocks, so the same emulator runs in real time and in a test.
     """
 
-    supported: ClassVar[frozenset[Fault]] = frozenset({Fault.UNPLUG, Fault.FREEZE})
+    supported: frozenset[Fault] = frozenset({Fault.UNPLUG, Fault.FREEZE})
     # The longest that it keeps its last command once a driver has set it up, in s. None: for ever.
     watchdog: float | None = None
 
@@ -127,11 +127,14 @@ class Emulator(ABC):
     def activity(self) -> Activity:
         return Activity.OFF
 
+    def find_fault(self, name: str) -> Fault:
+        if name.lower() not in self.supported:
+            raise InputError(f"{self.name} cannot suffer '{name}'{suggestion(name, sorted(self.supported))}")
+        return Fault(name.lower())
+
     def inject(self, fault: Fault) -> None:
         """Extend this and `clear` for a fault that acts at once; `step` can look the others up in `faults`."""
-        if fault not in self.supported:
-            raise InputError(f"{self.name} cannot suffer '{fault}'{suggestion(fault, sorted(self.supported))}")
-        if fault != Fault.REBOOT:
+        if self.find_fault(fault) != Fault.REBOOT:
             self.faults.add(fault)
 
     def clear(self, fault: Fault) -> None:

@@ -95,9 +95,9 @@ class UnitreeEmulator(Emulator):
 
     def __init__(self, options: Any, plant: Plant, name: str) -> None:
         super().__init__(options, plant, name)
-        self.supported = frozenset(Fault) - {Fault.SPLIT, Fault.BUS_OFF}  # type: ignore[misc]
+        self.supported = frozenset(Fault) - {Fault.SPLIT, Fault.BUS_OFF}
         if options.family == "go2":  # its state has no field for one
-            self.supported -= {Fault.DRIVE_FAULT}  # type: ignore[misc]
+            self.supported -= {Fault.DRIVE_FAULT}
         self.motors = wired_motors(options, plant.robot, name)
         self.machine = MACHINES.get(len(self.motors), 9)
         self.mode = "" if plant.homed else "normal"  # the maker's controller

@@ -15,10 +15,9 @@ from msgspec import Struct
 
 from surefoot import files
 from surefoot.drivers.hardware import Hardware
-from surefoot.errors import InputError, SurefootError, suggestion
+from surefoot.errors import InputError, SurefootError
 from surefoot.robots.description import Robot
 from surefoot.robots.loading import load_robot
-from surefoot.robots.signals import Source
 from surefoot.runtime import realtime
 from surefoot.sim.emulators.emulator import Activity, Emulator, Fault
 from surefoot.sim.emulators.local_socket import LocalSocket
@@ -87,7 +86,7 @@ class Hil:
         self._on_stand = self._starts_on_stand = not (settings.homed and settings.calibrated)
         self._owed = 0.0  # s of physics
         self.hand: list[float] = []  # where a person holds the joints
-        drives = [bool(each.joints) or Source.WHEELS in each.sources for each in drivers]
+        drives = [bool(each.drive_indices) for each in drivers]
         self._is_drive = [drive for number, drive in enumerate(drives, 1) if number not in settings.real]
         self._first_active: float | None = None
         self._plan: list[tuple[float, Callable[[Fault], None], Fault]] = []
@@ -137,11 +136,7 @@ class Hil:
         matches = [each for name, each in names.items() if device.lower() in (name, *name.rpartition("-")[::2])]
         if len(matches) != 1:
             raise InputError(f"'{device}' does not name one emulated device; expected one of: {', '.join(names)}")
-        if fault.lower() not in matches[0].supported:
-            raise InputError(
-                f"{matches[0].name} cannot suffer '{fault}'{suggestion(fault, sorted(matches[0].supported))}"
-            )
-        return matches[0], Fault(fault.lower())
+        return matches[0], matches[0].find_fault(fault)
 
     def run(self, keep_going: Callable[[], bool]) -> None:
         pacer, last, rig = realtime.Pacer(RATE, spin=False), time.monotonic(), None

@@ -26,6 +26,7 @@ class Body(Protocol):
     """The truth: no noise and no delay. A new one is at rest and unpowered."""
 
     sources: frozenset[Source]
+    world: Path | None  # the file of its world; a car always has one
     frames: list[Frame]  # what its world gives the tick, such as a map
     scanners: Sequence[Scanner]  # what feeds perception
     crashed: bool  # it has fallen over or hit a wall

@@ -23,6 +23,7 @@ class LeggedBody:
 
     def __init__(self, robot: Robot, world: Path | None = None, start: list[float] | None = None, seed: int = 0):
         self.robot = robot
+        self.world = world
         self.frames = maps.load_world_frames(world, robot) if world and maps.is_map(world) else []
         self.crashed = False
         self.terrain = load_terrain(world) if world and not self.frames else Terrain()

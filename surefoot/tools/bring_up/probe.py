@@ -35,7 +35,7 @@ class Watched:
     def __init__(self, kind: str, driver: Driver) -> None:
         robot = driver.robot
         self.kind, self.driver, self.readings = kind, driver, Readings.empty(robot)
-        self.drives = [0] if Source.WHEELS in driver.sources else list(driver.joints)
+        self.drives = driver.drive_indices
         self.perceives = bool(driver.sources & PERCEPTION_SOURCES)
         self.sampled = NEVER  # the time of its oldest stream
         self.latencies: list[float] = []

@@ -24,7 +24,7 @@ class SimulatedRobot:
     ) -> None:
         """Without a `port` it takes a free one, so that it can never be mistaken for a real robot."""
         self.robot = as_simulated(load_robot(name, calibrated=False), world)
-        self._body, self._world = make_body(self.robot, world), world
+        self._body = make_body(self.robot, world)
         # A bad model is reported here, before any process starts.
         stages = Tick(self.robot, self._body.sources).pipeline.stages
         self.limps = any(isinstance(stage, PolicyStage) and "leg_status" in stage.reads for stage in stages)
@@ -37,11 +37,9 @@ class SimulatedRobot:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="surefoot-")))
             self.write_file(folder)
             self._output = stack.enter_context((folder / "output").open("w+"))
-            world = [str(self._world)] if self._world else []
+            world = [str(self._body.world)] if self._body.world else []
             self.physics = start_module(stack, [server.__name__, str(self.file), self.socket, *world], self._output)
-            # A car's map is its world, whether that was given or is the default one.
-            map_file = self._body.world if self.robot.car else self.robot.mapped and self._world  # type: ignore[attr-defined]
-            known = ["--world", str(map_file)] if map_file else []
+            known = ["--world", *world] if world and (self.robot.car or self.robot.mapped) else []  # a map, not terrain
             self.control = start_module(stack, ["surefoot", "run", str(self.file), *known], self._output)
             try:
                 wait_until_ready(self.address, [self.physics, self.control])

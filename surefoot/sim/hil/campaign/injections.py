@@ -85,7 +85,7 @@ def _of_device(
         stack.callback(session.devices.clear, fault, name)
 
     robot, sources = session.robot, driver.sources
-    drives = bool(driver.joints) or Source.WHEELS in sources
+    drives = bool(driver.drive_indices)
     joints = driver.joints[:1] if fault == Fault.DRIVE_FAULT else driver.joints
     leg_of = {joint: leg for leg, members in enumerate(robot.leg_joints) for joint in members}
     legs = frozenset(leg_of.get(joint, -1) for joint in joints)
