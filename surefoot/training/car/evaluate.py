@@ -38,15 +38,28 @@ class Settings(Struct, kw_only=True):
     laps: Annotated[int, Meta(ge=1, le=1000)] = 10
 
 
+class Batch(NamedTuple):
+    """The runs of one case on one circuit."""
+
+    circuit: Circuit
+    filtered: bool
+    cars: int
+    seconds: float
+    seed: list[int]
+
+    def driver_random(self) -> np.random.Generator:
+        return np.random.default_rng([*self.seed, 1])
+
+
 class Case(NamedTuple):
     title: str
     runs: int
     seconds: float
-    run: Callable[["Tests", Circuit, bool, int, float, list[int]], list[Runs]]
+    run: Callable[["Tests", Batch], list[Runs]]
 
 
 class Tests:
-    """Each method runs `count` cars on one circuit."""
+    """A method for each case."""
 
     def __init__(self, recipe: Recipe, model: Path | None, laps: int) -> None:
         self.robot, self.vehicle, self._laps = recipe.robot, recipe.vehicle, laps
@@ -61,48 +74,47 @@ class Tests:
             self.barrier = filters[0].barrier
         self.barrier.render = kernels.render
 
-    def paper(self, circuit: Circuit, filtered: bool, count: int, seconds: float, seed: list[int]) -> list[Runs]:
-        return [trials.paper_test(circuit, self.barrier, filtered, count, seconds, seed)]
+    def paper(self, batch: Batch) -> list[Runs]:
+        return [trials.paper_test(batch.circuit, self.barrier, batch.filtered, batch.cars, batch.seconds, batch.seed)]
 
-    def mppi(self, circuit: Circuit, *rest: Any) -> list[Runs]:
-        return self._hard(self._racer(None, rest[-1]), circuit, *rest)
+    def mppi(self, batch: Batch) -> list[Runs]:
+        return self._race(None, batch)
 
-    def line(self, circuit: Circuit, *rest: Any) -> list[Runs]:
-        line = circuit.centreline if circuit.racing_line is None else circuit.racing_line
-        return self._hard(self._racer(line, rest[-1]), circuit, *rest)
+    def line(self, batch: Batch) -> list[Runs]:
+        circuit = batch.circuit
+        return self._race(circuit.centreline if circuit.racing_line is None else circuit.racing_line, batch)
 
-    def hostile(self, *rest: Any) -> list[Runs]:
-        return self._hard(planners.Hostile(self.vehicle), *rest)
+    def hostile(self, batch: Batch) -> list[Runs]:
+        return self._hard(planners.Hostile(self.vehicle), batch)
 
-    def erratic(self, *rest: Any) -> list[Runs]:
-        return self._hard(trials.Erratic(self.vehicle, np.random.default_rng([*rest[-1], 1])), *rest)
+    def erratic(self, batch: Batch) -> list[Runs]:
+        return self._hard(trials.Erratic(self.vehicle, batch.driver_random()), batch)
 
-    def careful(self, circuit: Circuit, *rest: Any) -> list[Runs]:
+    def careful(self, batch: Batch) -> list[Runs]:
         speed = min(CAREFUL_SPEED, self.vehicle.max_speed)
-        return self._hard(trials.Careful(self.vehicle, circuit.centreline, speed), circuit, *rest)
+        return self._hard(trials.Careful(self.vehicle, batch.circuit.centreline, speed), batch)
 
-    def tick_mppi(self, *rest: Any) -> list[Runs]:
-        return self._tick("mppi", 0, *rest)
+    def tick_mppi(self, batch: Batch) -> list[Runs]:
+        return self._tick("mppi", batch)
 
-    def tick_hostile(self, *rest: Any) -> list[Runs]:
-        return self._tick("hostile", 0, *rest)
+    def tick_hostile(self, batch: Batch) -> list[Runs]:
+        return self._tick("hostile", batch)
 
-    def laps(self, circuit: Circuit, filtered: bool, count: int, _: float, seed: list[int]) -> list[Runs]:
-        seconds = self._laps * len(circuit.centreline) * trials.SPACING / (SLOWEST_LAP * self.vehicle.max_speed)
-        return self._tick("mppi", self._laps, circuit, filtered, count, seconds, seed)
+    def laps(self, batch: Batch) -> list[Runs]:
+        seconds = self._laps * len(batch.circuit.centreline) * trials.SPACING / (SLOWEST_LAP * self.vehicle.max_speed)
+        return self._tick("mppi", batch._replace(seconds=seconds), self._laps)
 
-    def _racer(self, line: np.ndarray | None, seed: list[int]) -> planners.Mppi:
-        return planners.Mppi(
-            self.vehicle, np.random.default_rng([*seed, 1]), line, self.robot.simulation.driver_latency
-        )
+    def _race(self, line: np.ndarray | None, batch: Batch) -> list[Runs]:
+        latency = self.robot.simulation.driver_latency
+        return self._hard(planners.Mppi(self.vehicle, batch.driver_random(), line, latency), batch)
 
-    def _hard(self, driver: planners.Driver, circuit: Circuit, filtered: bool, *rest: Any) -> list[Runs]:
-        return [trials.hard_test(self.robot, circuit, driver, self.barrier if filtered else None, *rest)]
+    def _hard(self, driver: planners.Driver, batch: Batch) -> list[Runs]:
+        barrier = self.barrier if batch.filtered else None
+        return [trials.hard_test(self.robot, batch.circuit, driver, barrier, batch.cars, batch.seconds, batch.seed)]
 
-    def _tick(
-        self, driver: str, laps: int, circuit: Circuit, filtered: bool, count: int, seconds: float, seed: list[int]
-    ) -> list[Runs]:
-        seeds = ([*seed, number] for number in range(count))
+    def _tick(self, driver: str, batch: Batch, laps: int = 0) -> list[Runs]:
+        circuit, filtered, cars, seconds, seed = batch
+        seeds = ([*seed, number] for number in range(cars))
         return [trials.through_tick(self.robot, circuit, driver, filtered, seconds, each, laps) for each in seeds]
 
 
@@ -164,12 +176,13 @@ def _run(
     """Shares the runs out among the circuits, and those among threads."""
     shares = np.array_split(np.arange(request.episodes or case.runs), len(circuits))
     seconds = settings.seconds or case.seconds
+    batches = [
+        Batch(circuit, filtered, len(share), seconds, [request.seed, number])
+        for number, (circuit, share) in enumerate(zip(circuits, shares, strict=True))
+        if len(share)
+    ]
     with ThreadPoolExecutor(devices.THREADS) as pool:
-        jobs = [
-            (circuit, pool.submit(case.run, tests, circuit, filtered, len(share), seconds, [request.seed, number]))
-            for number, (circuit, share) in enumerate(zip(circuits, shares, strict=True))
-            if len(share)
-        ]
+        jobs = [(batch.circuit, pool.submit(case.run, tests, batch)) for batch in batches]
         try:
             return [(circuit, runs) for circuit, job in jobs for runs in job.result()]
         finally:
