@@ -7,7 +7,8 @@ import numpy as np
 from surefoot.robots import track_lines
 from surefoot.robots import vehicle as vehicles
 from surefoot.robots.distance_map import DistanceMap
-from surefoot.robots.vehicle import GRAVITY, Vehicle, clip
+from surefoot.robots.rotations import GRAVITY
+from surefoot.robots.vehicle import Vehicle, clip
 
 PERIOD = 0.02  # s between calls
 REPLAN = 3  # calls between plans

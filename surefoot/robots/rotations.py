@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 Vector = Sequence[float]
 
+GRAVITY = 9.81  # m/s^2
+
 
 def multiply(first: Vector, second: Vector) -> list[float]:
     a, b, c, d = first
@@ -50,6 +52,12 @@ def gravity(quaternion: Vector) -> list[float]:
     """The unit vector that points down, in the rotated frame: (0, 0, -1) when upright."""
     w, x, y, z = quaternion
     return [2.0 * (w * y - x * z), -2.0 * (y * z + w * x), 2.0 * (x * x + y * y) - 1.0]
+
+
+def roll_and_pitch(acceleration: Vector) -> tuple[float, float]:
+    """In rad, of an accelerometer that reads this at rest."""
+    x, y, z = acceleration
+    return math.atan2(y, z), math.atan2(-x, math.hypot(y, z))
 
 
 def heading(quaternion: Vector) -> float:

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from surefoot.robots.description import Car
+from surefoot.robots.rotations import GRAVITY
 
-GRAVITY = 9.81  # m/s^2
 # The F1TENTH car's proportions, in wheelbases, serve every car.
 FRONT_ARM, REAR_ARM, HEIGHT, GYRATION = 0.4808, 0.5192, 0.2241, 0.3399
 FRONT_STIFFNESS, REAR_STIFFNESS = 4.949 * GRAVITY, 5.723 * GRAVITY  # m/s^2 per radian of slip

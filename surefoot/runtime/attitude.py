@@ -6,10 +6,10 @@ from msgspec import field
 
 from surefoot.robots import rotations
 from surefoot.robots.description import Robot
+from surefoot.robots.rotations import GRAVITY
 from surefoot.robots.signals import NEVER, Plain, Readings, Source
 from surefoot.runtime.controller import Found
 
-GRAVITY = 9.81  # m/s^2
 MAX_ANGULAR_VELOCITY = 100.0  # rad/s; beyond any gyro's range, so the sample is garbage
 MAX_ACCELERATION = 2000.0  # m/s^2
 # How fast the accelerometer pulls the estimate, in 1/s. A moving robot's accelerations only average out slowly.
@@ -79,9 +79,8 @@ class Attitude:
         elif 0.0 < step < 0.5 and (state.started or not resting):
             self._integrate(turning, felt, speed if -100.0 < speed < 100.0 else 0.0, step, resting)
         else:
-            x, y, z = felt
-            state.started = abs(math.hypot(x, y, z) - GRAVITY) < 0.1 * GRAVITY
-            state.orientation = rotations.from_euler(math.atan2(y, z), math.atan2(-x, math.hypot(y, z)), 0.0)
+            state.started = abs(math.hypot(*felt) - GRAVITY) < 0.1 * GRAVITY
+            state.orientation = rotations.from_euler(*rotations.roll_and_pitch(felt), 0.0)
         state.gravity = rotations.gravity(state.orientation)
         if turning != state.angular_velocity or felt != state.acceleration:
             state.angular_velocity, state.acceleration, state.changed = turning[:], felt[:], readings.imu_time

@@ -12,8 +12,9 @@ from surefoot.policies.stage import Signals
 from surefoot.robots import rotations
 from surefoot.robots import vehicle as vehicles
 from surefoot.robots.description import Robot
+from surefoot.robots.rotations import GRAVITY
 from surefoot.robots.signals import NEVER, Commands, DriveMode, DriveState, Frame, Readings, Source
-from surefoot.robots.vehicle import GRAVITY, Vehicle
+from surefoot.robots.vehicle import Vehicle
 from surefoot.runtime import car_estimate
 from surefoot.runtime.controller import Found
 from surefoot.runtime.pipeline import Pipeline

@@ -7,8 +7,9 @@ import numpy as np
 from msgspec import Struct
 
 from surefoot.robots import vehicle as vehicles
+from surefoot.robots.rotations import GRAVITY
 from surefoot.robots.signals import NEVER
-from surefoot.robots.vehicle import GRAVITY, NO_PUSH, Number, Vehicle, clip
+from surefoot.robots.vehicle import NO_PUSH, Number, Vehicle, clip
 
 FRICTION = 1.0
 LONGEST_STEP = 0.022  # s; a little over a tick, so that jitter does not double the work

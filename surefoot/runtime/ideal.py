@@ -1,8 +1,8 @@
 """Made-up readings, for warming up and timing the tick without a robot."""
 
 from surefoot.robots.description import Robot
+from surefoot.robots.rotations import GRAVITY
 from surefoot.robots.signals import Commands, DriveMode, DriveState, Readings
-from surefoot.runtime.attitude import GRAVITY
 
 
 class Ideal:

@@ -6,6 +6,7 @@ from msgspec import Struct, field
 
 from surefoot.robots import kinematics, rotations
 from surefoot.robots.description import Robot
+from surefoot.robots.rotations import GRAVITY
 from surefoot.runtime import attitude
 
 CORRECTION_TIME = 0.1  # s
@@ -28,7 +29,7 @@ class Odometry:
         velocity = self.state.velocity
         turning = rotations.cross(imu.angular_velocity, velocity)
         self.state.velocity = [
-            part + step * (felt + attitude.GRAVITY * down - turn)
+            part + step * (felt + GRAVITY * down - turn)
             for part, felt, down, turn in zip(velocity, imu.acceleration, imu.gravity, turning, strict=True)
         ]
 

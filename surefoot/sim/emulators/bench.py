@@ -85,7 +85,7 @@ class BenchBody:
         readings.pose = self.pose()
         readings.orientation = list(self.orientation)
         readings.angular_velocity = list(self.angular_velocity)
-        readings.acceleration = [-9.81 * part for part in rotations.gravity(self.orientation)]
+        readings.acceleration = [-rotations.GRAVITY * part for part in rotations.gravity(self.orientation)]
 
     def pose(self) -> list[float]:
         return self.position + self.orientation

@@ -12,8 +12,9 @@ from surefoot.errors import InputError
 from surefoot.robots import maps, rotations, track_lines
 from surefoot.robots.description import Car, Robot
 from surefoot.robots.grid import Grid
+from surefoot.robots.rotations import GRAVITY
 from surefoot.robots.signals import Commands, DriveMode, Readings, Source
-from surefoot.robots.vehicle import GRAVITY, Number, Vehicle, outline, step
+from surefoot.robots.vehicle import Number, Vehicle, outline, step
 from surefoot.sim import worlds
 from surefoot.sim.physics.body import Scanner
 from surefoot.sim.physics.lidar import Lidar

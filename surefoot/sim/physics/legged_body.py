@@ -122,7 +122,7 @@ class LeggedBody:
         if self._harness is None:
             readings.acceleration = self._accelerometer.tolist()
         else:  # the harness holds the base by overwriting its state, which the accelerometer would read as falling
-            readings.acceleration = [-9.81 * part for part in rotations.gravity(readings.orientation)]
+            readings.acceleration = [-rotations.GRAVITY * part for part in rotations.gravity(readings.orientation)]
 
     def pose(self) -> list[float]:
         return self._pose.tolist()

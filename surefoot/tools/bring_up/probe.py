@@ -12,9 +12,9 @@ from surefoot.drivers.hardware import PERCEPTION_SOURCES, Hardware
 from surefoot.errors import InputError
 from surefoot.robots import rotations
 from surefoot.robots.description import Robot
+from surefoot.robots.rotations import GRAVITY, roll_and_pitch
 from surefoot.robots.signals import NEVER, Commands, DriveState, Readings, Source
 from surefoot.runtime import realtime, warm_up
-from surefoot.runtime.attitude import GRAVITY
 from surefoot.runtime.tick import tick_for
 from surefoot.tools import options
 from surefoot.tools.bring_up.listening import PATIENCE, connected
@@ -180,11 +180,12 @@ def _describe_imu(watched: Watched) -> dict[str, Any]:
         problem = "its own attitude disagrees with its accelerometer"
     elif turning > MAX_RESTING_RATE:
         problem = f"it turns at {turning:.2f} rad/s; keep the robot still, or calibrate the gyro"
+    roll, pitch = roll_and_pitch((x, y, z))
     return {
         "ok": not problem,
         "problem": problem,
-        "roll": math.atan2(y, z),
-        "pitch": math.atan2(-x, math.hypot(y, z)),
+        "roll": roll,
+        "pitch": pitch,
         "gravity": gravity,
         "angular_velocity": means[:3],
     }

@@ -27,7 +27,7 @@ class SimulatedRobot:
         self._body = make_body(self.robot, world)
         # A bad model is reported here, before any process starts.
         stages = Tick(self.robot, self._body.sources).pipeline.stages
-        self.limps = any(isinstance(stage, PolicyStage) and "leg_status" in stage.reads for stage in stages)
+        self.limps = any(isinstance(stage, PolicyStage) and stage.limps for stage in stages)
         self._logs = logs
         self.port = port or free_port()
         self.address = f":{self.port}"

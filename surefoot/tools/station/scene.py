@@ -123,7 +123,6 @@ class View:
         if telemetry.housekeeping and Source.ORIENTATION in telemetry.housekeeping.sources:
             orientation = readings.orientation
         else:
-            x, y, z = readings.acceleration
-            at_rest = rotations.from_euler(math.atan2(y, z), math.atan2(-x, math.hypot(y, z)), self._heading)
+            at_rest = rotations.from_euler(*rotations.roll_and_pitch(readings.acceleration), self._heading)
             orientation = signals_of(telemetry.record).get("orientation", at_rest)
         return [0.0, 0.0, self._figure.depth(orientation)], orientation

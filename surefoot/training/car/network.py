@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from surefoot.policies import car_view
-from surefoot.robots.vehicle import GRAVITY, Vehicle
+from surefoot.robots.rotations import GRAVITY
+from surefoot.robots.vehicle import Vehicle
 from surefoot.training.car.recipes import Settings
 from surefoot.training.devices import halves_fast
 

@@ -4,7 +4,8 @@ import numpy as np
 
 from surefoot.policies.car_barrier import STEP
 from surefoot.robots.distance_map import DistanceMap
-from surefoot.robots.vehicle import FULL_POWER_SPEED, GRAVITY, Number, Push, State, Vehicle, clip
+from surefoot.robots.rotations import GRAVITY
+from surefoot.robots.vehicle import FULL_POWER_SPEED, Number, Push, State, Vehicle, clip
 
 FRICTION, FRONT_STIFFNESS, REAR_STIFFNESS = 1.0489, 4.718, 5.4562
 FRONT, REAR, HEIGHT, MASS, INERTIA = 0.15875, 0.17145, 0.074, 3.74, 0.04712  # m, m, m, kg, kg m^2

@@ -7,7 +7,8 @@ from PIL import Image, ImageDraw
 
 from surefoot.robots.distance_map import DistanceMap
 from surefoot.robots.grid import Grid
-from surefoot.robots.vehicle import GRAVITY, REAR_STIFFNESS, Vehicle
+from surefoot.robots.rotations import GRAVITY
+from surefoot.robots.vehicle import REAR_STIFFNESS, Vehicle
 from surefoot.sim.worlds import tracks
 
 HALL_SHARE = 0.12  # of the worlds: so wide that they are open floors

@@ -60,7 +60,7 @@ def all_injections(session: Session, chance: random.Random) -> list[Injection]:
     ]
     drivers, truth = Hardware(session.robot).all_drivers, session.devices.truth()
     pipeline = Pipeline(session.robot, None)
-    limps = any(isinstance(stage, PolicyStage) and "leg_status" in stage.reads for stage in pipeline.stages)
+    limps = any(isinstance(stage, PolicyStage) and stage.limps for stage in pipeline.stages)
     for name, faults in truth.devices.items():
         driver = drivers[int(name.rpartition("-")[2]) - 1]
         # The robot does without one camera of several.
