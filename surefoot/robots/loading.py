@@ -14,6 +14,8 @@ BUILTIN = Path(__file__).with_name("builtin")
 MAX_EXTENDS = 8
 # Values of these keys are paths, relative to the file that gives them.
 PATH_KEYS = frozenset({"model", "calibration", "directory", "keys"})
+SHIPPED_PREFIX = "shipped:"  # begins the path of a model that comes with the package, wherever that is installed
+SHIPPED = Path(__file__).parents[1] / "policies/shipped"
 
 
 def builtin_robots() -> dict[str, Path]:
@@ -68,12 +70,18 @@ def _normalised(table: dict[str, Any], path: Path, depth: int = 0) -> dict[str, 
     result = files.fold_keys(table, str(path))
     for key, value in result.items():
         if key in PATH_KEYS and isinstance(value, str) and value:
-            result[key] = os.path.normpath(files.path_in(path.absolute(), value))
+            result[key] = _absolute_path(value, path)
         elif depth == 0 and isinstance(value, dict):
             result[key] = _normalised(value, path, 1)
         elif depth == 0 and isinstance(value, list):
             result[key] = [_normalised(item, path, 1) if isinstance(item, dict) else item for item in value]
     return result
+
+
+def _absolute_path(written: str, file: Path) -> str:
+    if written.lower().startswith(SHIPPED_PREFIX):
+        return str(SHIPPED / written[len(SHIPPED_PREFIX) :])
+    return os.path.normpath(files.path_in(file.absolute(), written))
 
 
 def _merged(parent: dict[str, Any], child: dict[str, Any], path: Path) -> dict[str, Any]:

@@ -82,6 +82,11 @@ def test_paths_are_relative_to_the_file_that_gives_them(tmp_path):
     assert (robot.simulation.model, robot.recorder.directory) == (f"{tmp_path}/body.xml", f"{tmp_path}/site/logs")
 
 
+def test_a_shipped_model_is_named_without_its_folder(tmp_path):
+    robot = load(tmp_path, BASE + '[[stage]]\nkind = "policy"\nmodel = "shipped:solo8-policy.onnx"')
+    assert robot.stages == load_robot("solo8").stages[-1:]
+
+
 def test_a_calibration_is_matched_by_name_and_must_be_whole(tmp_path):
     entries = [JointCalibration(name, 0.1 * index, -1) for index, name in enumerate(JOINTS)]
     save_calibration(tmp_path / "zero.toml", entries[::-1])
