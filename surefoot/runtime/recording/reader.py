@@ -51,7 +51,7 @@ class LogReader:
             raise InputError(f"{self.path}: it ends, or is damaged, before its first record")
         self.housekeeping: Housekeeping = self._housekeeping
         try:
-            self.robot = msgspec.json.decode(self.attachments[schema.ROBOT], type=Robot)
+            self.robot: Robot = msgspec.json.decode(self.attachments[schema.ROBOT], type=Robot)
         except msgspec.DecodeError as error:
             raise InputError(f"{self.path}: its description of the robot is damaged: {error}") from None
         if self._message is None:

@@ -122,8 +122,8 @@ def _report(client: Client) -> dict[str, Any]:
 def _describe(report: dict[str, Any]) -> list[str]:
     lines = [f"{report['robot']} is {report['mode']}"]
     for key, detail in zip(report["faults"], report["details"], strict=True):
-        known = faults.TABLE.get(key)  # the robot may run a later release
-        lines.append(f"  {faults.describe(key, detail)}. {known.advice}" if known else f"  {key} {detail}")
+        advice = faults.TABLE[key].advice if key in faults.TABLE else ""  # the robot may run a later release
+        lines.append(f"  {faults.describe(key, detail)}. {advice}")
     lines += [f"  cannot arm: {blocker}" for blocker in report["blockers"]]
     lines += [f"  driver {item['name']}: {item['problem']}" for item in report.get("drivers", ()) if item["problem"]]
     if report["leg_status"] != "health":

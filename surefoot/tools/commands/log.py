@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from surefoot.errors import InputError
+from surefoot.runtime import faults
 from surefoot.runtime.recording import LogReader
 from surefoot.runtime.recording.folder import flight_logs, log_folder
 from surefoot.tools import options
@@ -52,7 +53,7 @@ def _say(line: str) -> None:
 
 
 def _info(log: LogReader, arguments: argparse.Namespace) -> int:
-    from surefoot.tools.logs.summary import Scan, describe_fault, facts
+    from surefoot.tools.logs.summary import Scan, facts
 
     summary = Scan(log).run()
     if arguments.json:
@@ -63,7 +64,7 @@ def _info(log: LogReader, arguments: argparse.Namespace) -> int:
         _say(f"  {name:<10}{text}")
     print("faults" if summary.faults else "no faults")
     for key, total in summary.faults.items():
-        _say(f"{total.count:8} x {total.seconds:8.2f} s in all  {describe_fault(key)}")
+        _say(f"{total.count:8} x {total.seconds:8.2f} s in all  {faults.describe(key)}")
     print("timeline")
     for event in summary.timeline:
         _say(f"{event.time:10.3f} s  {event.text}")

@@ -9,7 +9,7 @@ from surefoot.runtime.recording import LogReader
 from surefoot.tools.logs import plots
 from surefoot.tools.logs.incidents import MAX_PLOTTED, Incidents
 from surefoot.tools.logs.ranges import Excursion, RangeCheck
-from surefoot.tools.logs.summary import Scan, Summary, describe_fault, facts
+from surefoot.tools.logs.summary import Scan, Summary, facts
 from surefoot.training.report import Report
 
 MAX_TIMELINE = 400
@@ -95,7 +95,9 @@ def _add_ranges(page: Report, ranges: RangeCheck, excursions: list[Excursion]) -
 def _add_timeline(page: Report, summary: Summary, log: LogReader) -> None:
     if summary.faults:
         page.heading("Faults")
-        totals = [(describe_fault(key), total.count, f"{total.seconds:.2f} s") for key, total in summary.faults.items()]
+        totals = [
+            (faults.describe(key), total.count, f"{total.seconds:.2f} s") for key, total in summary.faults.items()
+        ]
         page.table(["fault", "times", "shown for"], totals)
     if drivers := log.last_housekeeping.drivers:
         page.heading("Drivers, at the end")

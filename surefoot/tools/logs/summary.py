@@ -58,16 +58,12 @@ class Summary(Struct, kw_only=True):
     timeline: list[Event]
 
 
-def describe_fault(key: str, detail: str = "") -> str:
-    """A log may come from a release with other faults."""
-    return faults.describe(key, detail) if key in faults.TABLE else f"{key} {detail}".strip()
-
-
 class Timeline:
     def __init__(self, log: LogReader) -> None:
         self.events: list[Event] = []
         self.mode_seconds: Counter[str] = Counter()
         self.faults: dict[str, FaultTotal] = {}
+        self.start_up: dict[str, float] = {}  # faults that passed while a disarmed robot's sensors started, and when
         self._robot = log.robot
         self._mode, self._legs, self._answered = "", "health", -1
         self._active: list[str] = []
@@ -89,10 +85,14 @@ class Timeline:
             if key not in self._active:
                 self.faults.setdefault(key, FaultTotal()).count += 1
                 if key not in narration.ROUTINE:
-                    events.append(Event(time, "fault", key, describe_fault(key, detail)))
-        for key in self._active:
-            if key not in active and key not in narration.ROUTINE:
-                events.append(Event(time, "cleared", key, f"Cleared: {describe_fault(key)}"))
+                    events.append(Event(time, "fault", key, faults.describe(key, detail)))
+        starting = time < START_UP and self.mode_seconds.keys() <= {Mode.DISARMED}
+        for key in (key for key in self._active if key not in active):
+            if starting:
+                self.start_up[key] = time
+                del self.faults[key]
+            elif key not in narration.ROUTINE:
+                events.append(Event(time, "cleared", key, f"Cleared: {faults.describe(key)}"))
         if (legs := narration.leg_status(self._robot, status)) != self._legs:
             events.append(Event(time, "legs", legs, f"Legs: {legs}"))
         if status.mode != self._mode:
@@ -153,17 +153,12 @@ class Scan:
             duration=_spread(self.duration),
             mode_seconds=dict(timeline.mode_seconds),
             faults=timeline.faults,
-            timeline=_without_start_up(timeline.events),
+            timeline=[
+                event
+                for event in timeline.events
+                if event.kind != "fault" or event.time > timeline.start_up.get(event.key, -1)
+            ],
         )
-
-
-def _without_start_up(events: list[Event]) -> list[Event]:
-    """Leaves out the faults that came and went while the sensors of a disarmed robot were starting."""
-    ready = min([START_UP, *(event.time for event in events if event.kind == "mode" and event.key != Mode.DISARMED)])
-    passed = {event.key: event.time for event in events if event.kind == "cleared" and event.time < ready}
-    return [
-        event for event in events if event.kind not in ("fault", "cleared") or event.time > passed.get(event.key, -1)
-    ]
 
 
 def _spread(seconds: array) -> Spread:

@@ -57,7 +57,7 @@ def test_info(log, records):
     for record in records[:3]:
         record.status.faults, record.status.details = ["imu_lost"], ["silent"]
     summary = log("info", "--json")
-    assert "imu_lost" not in {event["key"] for event in summary["timeline"]}  # it was only starting
+    assert "imu_lost" not in str(summary)  # it was only starting
     assert (summary["records"], summary["missing_records"], summary["finished"]) == (590, 10, False)
     events = [(round(event["time"], 2), event["kind"], event["key"]) for event in summary["timeline"]]
     assert {(0.5, "mode", "rising"), (2.6, "gap", ""), (5.0, "fault", "emergency_stop")} <= set(events)
