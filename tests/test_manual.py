@@ -1,13 +1,22 @@
 """The manual's facts that the code also holds."""
 
 import re
+import shlex
 from pathlib import Path
 
 import pytest
 
-from surefoot.robots import description
+from surefoot import files, plugins, yaml_files
+from surefoot.drivers.hardware import BUILTIN_DRIVERS
+from surefoot.policies import model
+from surefoot.policies.stage import BUILTIN_STAGES
+from surefoot.robots import description, maps, track_lines
 from surefoot.robots.loading import load_robot
 from surefoot.runtime import faults
+from surefoot.runtime.recording import reader
+from surefoot.sim.physics import scene
+from surefoot.sim.worlds import terrain
+from surefoot.tools.main import load_command
 
 PROJECT = Path(__file__).parents[1]
 PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").glob("*.md"))]
@@ -32,10 +41,41 @@ def test_every_key_of_a_robot_file_is_documented(table):
     assert [key for key in getattr(description, table).__struct_fields__ if f"`{key}`" not in text] == []
 
 
+@pytest.mark.parametrize("kind", [kind for kind in BUILTIN_DRIVERS if not kind.startswith("simulator")])
+def test_every_option_of_a_driver_is_documented(kind):
+    text = (PROJECT / "docs/devices.md").read_text() + (PROJECT / "docs/unitree.md").read_text()
+    options = plugins.find("surefoot.drivers", kind, BUILTIN_DRIVERS, "").Options.__struct_encode_fields__
+    assert [key for key in (kind, *options) if f"`{key}`" not in text] == []
+
+
+def test_the_stages_and_the_limits_are_the_codes():
+    text = (PROJECT / "docs/formats.md").read_text()
+    sizes = [files.MAX_TEXT_BYTES, maps.MAX_IMAGE_BYTES, track_lines.MAX_LINE_BYTES, model.MAX_MODEL_BYTES]
+    sizes += [scene.MAX_XML_BYTES, reader.MAX_CHUNK_BYTES]
+    counts = [files.MAX_DEPTH, yaml_files.MAX_VALUES, terrain.MAX_BOXES, terrain.MAX_RECTANGLES, maps.MAX_CELLS]
+    counts += [maps.MAX_SIDE, track_lines.MAX_LINE_POINTS, model.MAX_TENSOR_VALUES]
+    facts = [f"`{kind}`" for kind in BUILTIN_STAGES] + [f" {size >> 20} MiB" for size in sizes]
+    assert [fact for fact in facts + [f" {count:,} " for count in counts] if fact not in text] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_command_in_a_block_parses(page):
+    text = page.read_text().replace("\\\n", "")
+    for name, rest in re.findall(r"(?m)^ *(?:sudo )?surefoot (\w+)(.*)", text):
+        load_command(name)[1].parse_args(shlex.split(rest.partition(" &")[0], comments=True))
+
+
+def headings(page):
+    titles = re.findall(r"(?m)^#+ (.*)", page.read_text())
+    return [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for target, heading in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / (target or page.name)
+        assert path.exists()
+        assert not heading or heading in headings(path)
 
 
 def test_the_readme_lists_every_page():

@@ -6,6 +6,7 @@ import io
 import os
 import sys
 from collections.abc import Sequence
+from types import ModuleType
 
 from surefoot.errors import SurefootError, suggestion
 
@@ -77,10 +78,15 @@ def _dispatch(words: list[str]) -> int:
         return _fail(f"unknown command '{name}'{suggestion(name, COMMANDS)}", 2)
     if name not in ("train", "eval"):
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would compete with the loop
+    module, parser = load_command(name)
+    return int(module.run(parser.parse_args(words[1:])))
+
+
+def load_command(name: str) -> tuple[ModuleType, argparse.ArgumentParser]:
     module = importlib.import_module(f"surefoot.tools.commands.{'import_' if name == 'import' else name}")
     parser = _Parser(prog=f"surefoot {name}", description=module.__doc__, allow_abbrev=False)
     module.configure(parser)
-    return int(module.run(parser.parse_args(words[1:])))
+    return module, parser
 
 
 class _Parser(argparse.ArgumentParser):
