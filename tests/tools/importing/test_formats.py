@@ -8,6 +8,8 @@ import pytest
 from surefoot.robots.loading import load_robot
 from surefoot.sim.physics.legged_body import LeggedBody
 from surefoot.tools.importing.importer import import_policy
+from surefoot.tools.importing.recognition import read_source
+from surefoot.tools.importing.robot_model import RobotModel
 from tests.tools.importing.made_up import (
     BY_DEPTH,
     G1,
@@ -239,3 +241,11 @@ def test_a_urdf(outside, tmp_path):
         "HR": "RH_HAA",
     }
     assert 0.05 < LeggedBody(robot).pose()[2] < 0.5
+
+
+def test_a_later_group_does_not_reset_the_historys_order(tmp_path):
+    configuration = deploy_yaml(history=2)
+    *first, last = configuration["observations"].items()
+    configuration["observations"] = {"a": {"use_gym_history": True, **dict(first)}, "b": dict([last])}
+    path, robot = write(tmp_path / "deploy.yaml", configuration), RobotModel(quadruped(tmp_path))
+    assert read_source(path, robot, {"weights": "unread.onnx"})[2].history.group == "time"

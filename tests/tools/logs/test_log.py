@@ -4,11 +4,12 @@ import io
 import json
 from pathlib import Path
 
+import msgspec
 import pytest
 
 from surefoot.policies.manifest import Manifest
 from surefoot.runtime.recording import LogReader, LogWriter
-from surefoot.tools.logs import incidents, ranges
+from surefoot.tools.logs import incidents, models, ranges
 from surefoot.tools.logs.summary import Scan
 from surefoot.tools.main import main
 from tests.runtime.link.rig import HOUSEKEEPING, make_robot, save_policy, scripted_records
@@ -146,3 +147,9 @@ def test_a_folder_means_its_newest_log(log, tmp_path, capsys):
     (tmp_path / "flight-000009-20280101-000000.mcap").touch()
     assert main(["log", "info", str(tmp_path)]) == 0
     assert "flight-000010" in capsys.readouterr().out
+
+
+def test_another_packages_kind_of_model_is_left_out(robot, tmp_path):
+    (tmp_path / "table.csv").write_text("1,2\n")
+    mixed = msgspec.structs.replace(robot, stages=[{"kind": "table", "model": tmp_path / "table.csv"}, *robot.stages])
+    assert list(models.manifests(mixed)) == [1]
