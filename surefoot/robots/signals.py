@@ -52,7 +52,7 @@ class LegStatus(IntEnum):
 
 
 class Plain(Struct, gc=False):
-    """Data of the tick that is never part of a cycle. Unseen by the collector, it is quicker to make and to change."""
+    """Data of the tick that is never part of a cycle. Unseen by the collector, it is quicker to make and to free."""
 
 
 class Readings(Plain, kw_only=True):

@@ -1,13 +1,12 @@
 """Validates the IMU and estimates the base's attitude."""
 
 import math
-
-from msgspec import field
+from dataclasses import dataclass, field
 
 from surefoot.robots import rotations
 from surefoot.robots.description import Robot
 from surefoot.robots.rotations import GRAVITY
-from surefoot.robots.signals import NEVER, Plain, Readings, Source
+from surefoot.robots.signals import NEVER, Readings, Source
 from surefoot.runtime.controller import Found
 
 MAX_ANGULAR_VELOCITY = 100.0  # rad/s; beyond any gyro's range, so the sample is garbage
@@ -18,7 +17,8 @@ BIAS_GAIN = 0.03  # 1/s^2
 MAX_BIAS = 0.05  # rad/s
 
 
-class State(Plain):
+@dataclass(slots=True)
+class State:
     """The last valid sample, and the estimate."""
 
     angular_velocity: list[float] = field(default_factory=lambda: [0.0, 0.0, 0.0])

@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from surefoot.robots.description import Robot
-from surefoot.robots.signals import Plain
 from surefoot.runtime.controller import Found
 from surefoot.runtime.records import ACTIVE, Inputs, Mode
 
 
-class State(Plain):
+@dataclass(slots=True)
+class State:
     ended_hold: int | None = None  # the link's press that no longer counts
     remote_ended: bool = False  # the same for the hand remote, until it is let go
     timed_out: bool = False  # why that press ended

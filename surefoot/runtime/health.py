@@ -1,9 +1,10 @@
 """The faults that any kind of robot can have: its loop, its supply and its stops."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 from surefoot.robots.description import Robot
-from surefoot.robots.signals import NEVER, Frame, Plain, Source
+from surefoot.robots.signals import NEVER, Frame, Source
 from surefoot.runtime.controller import Found
 from surefoot.runtime.faults import PERSISTENCE
 from surefoot.runtime.records import Inputs
@@ -11,7 +12,8 @@ from surefoot.runtime.records import Inputs
 BATTERY_TIMEOUT = 3.0  # s; some drives report their supply only once a second
 
 
-class State(Plain):
+@dataclass(slots=True)
+class State:
     # The counters as last seen.
     stops: int = 0
     missed_ticks: int = 0

@@ -1,9 +1,10 @@
 """Validates the joints' feedback, and works out which drives and legs can be used."""
 
 import math
+from dataclasses import dataclass, field
 
 from surefoot.robots.description import Robot
-from surefoot.robots.signals import NEVER, DriveState, Plain, Readings
+from surefoot.robots.signals import NEVER, DriveState, Readings
 from surefoot.runtime.controller import Found
 from surefoot.runtime.safe_stop import MAX_READING, RUNAWAY_FACTOR
 
@@ -11,13 +12,15 @@ RECOVERY_TIME = 0.5  # s that a lost leg's drives must be well before they are u
 MAX_RECOVERIES = 2  # in one arming; a loose cable would otherwise switch the gait back and forth for good
 
 
-class State(Plain):
+@dataclass(slots=True)
+class State:
     angles: list[float]  # the last valid ones
     speeds: list[float]  # zero for a joint that is silent
     valid: list[float]  # the time of each joint's last valid sample
-    lost_legs: dict[int, float] = {}  # legs that are off because of their drives, and when they were last unwell
-    recoveries: dict[int, int] = {}  # how often each leg has been taken back into use
-    racing: dict[int, float] = {}  # joints that are too fast, and since when
+    # Legs that are off because of their drives, and when they were last unwell.
+    lost_legs: dict[int, float] = field(default_factory=dict)
+    recoveries: dict[int, int] = field(default_factory=dict)  # how often each leg has been taken back into use
+    racing: dict[int, float] = field(default_factory=dict)  # joints that are too fast, and since when
 
 
 class Joints:

@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import msgspec
 
@@ -10,7 +11,7 @@ from surefoot.errors import InputError
 from surefoot.policies.model_stage import PolicyStage
 from surefoot.policies.stage import Signals
 from surefoot.robots.description import Robot
-from surefoot.robots.signals import NEVER, Commands, DriveMode, DriveState, Frame, LegStatus, Plain, Source
+from surefoot.robots.signals import NEVER, Commands, DriveMode, DriveState, Frame, LegStatus, Source
 from surefoot.runtime import joints, odometry
 from surefoot.runtime.attitude import Attitude
 from surefoot.runtime.controller import Found
@@ -32,17 +33,19 @@ _ARMED = _WITH_LOST_LEGS | {Mode.RISING}
 _ENERGISED = DriveMode.ACTIVE
 
 
-class State(Plain):
+@dataclass(slots=True)
+class State:
     sent: list[float]  # the last targets, after the limits
     wanted: list[float]  # the policy's last targets
     start: list[float]  # the targets as this mode began
     leg_status: list[int]
     began: float = 0.0  # when the robot began to home, rise, walk or lie down
     last_tick: float = NEVER
-    unhomed: dict[int, float] = {}  # the joints that homing has yet to find, and how long each has been sought
+    # The joints that homing has yet to find, and how long each has been sought.
+    unhomed: dict[int, float] = field(default_factory=dict)
     # Joints whose targets are beyond their range, or far from their angle, and since when.
-    clamped: dict[int, float] = {}
-    lagging: dict[int, float] = {}
+    clamped: dict[int, float] = field(default_factory=dict)
+    lagging: dict[int, float] = field(default_factory=dict)
     pose: tuple[float, ...] = (0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0)  # the last usable one
 
 

@@ -3,12 +3,12 @@
 import mmap
 import os
 import struct
-from zlib import crc32
+from zlib import adler32
 
 import msgspec
 
 _COUNT_BYTES = 8
-_HEADER = struct.Struct("<QII")  # sequence number, length, CRC-32
+_HEADER = struct.Struct("<QII")  # sequence number, length, and a checksum that needs no table in the caches
 HEADER_BYTES, _pack_header = _HEADER.size, _HEADER.pack
 
 
@@ -49,7 +49,7 @@ class Ring:
             raise ValueError(f"a message of {length} bytes does not fit a cell of {self.cell_bytes}")
         start = _COUNT_BYTES + sequence % self.cells * self._stride
         body = start + HEADER_BYTES
-        self._bytes[start:body] = _pack_header(sequence, length, crc32(message))
+        self._bytes[start:body] = _pack_header(sequence, length, adler32(message))
         self._bytes[body : body + length] = message
         self._count[0] = sequence
 
@@ -80,7 +80,7 @@ class Ring:
         start = _COUNT_BYTES + sequence % self.cells * self._stride
         found, length, checksum = _HEADER.unpack_from(self._memory, start)
         message = self._memory[start + _HEADER.size : start + _HEADER.size + min(length, self.cell_bytes)]
-        return message if found == sequence and crc32(message) == checksum else None
+        return message if found == sequence and adler32(message) == checksum else None
 
     def close(self) -> None:
         self._count.release()

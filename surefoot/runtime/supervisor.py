@@ -1,7 +1,8 @@
 """The state machine that turns faults and requests into a mode. It does no I/O and reads no clock."""
 
+from dataclasses import dataclass, field
+
 from surefoot.robots.description import Robot
-from surefoot.robots.signals import Plain
 from surefoot.runtime import faults
 from surefoot.runtime.controller import Found
 from surefoot.runtime.faults import Clears, Reaction
@@ -20,11 +21,12 @@ _NEXT = {
 _PARKING = {Mode.HOMING: Mode.STOPPING, Mode.RISING: Mode.LOWERING, Mode.ACTIVE: Mode.SETTLING}
 
 
-class State(Plain):
+@dataclass(slots=True)
+class State:
     mode: Mode = Mode.DISARMED
     since: float = 0.0
-    kept: Found = {}  # faults that outlast their cause, until a reset or the next arming
-    warnings: dict[str, tuple[float, str]] = {}  # when each was last seen, and its detail
+    kept: Found = field(default_factory=dict)  # faults that outlast their cause, until a reset or the next arming
+    warnings: dict[str, tuple[float, str]] = field(default_factory=dict)  # when each was last seen, and its detail
 
 
 class Supervisor:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 
 import msgspec
 
@@ -9,7 +10,7 @@ from surefoot.drivers.hardware import Hardware
 from surefoot.errors import InputError
 from surefoot.policies.stage import Signals, Stage
 from surefoot.robots.description import Robot
-from surefoot.robots.signals import Commands, DriveState, Frame, Plain, Source
+from surefoot.robots.signals import Commands, DriveState, Frame, Source
 from surefoot.runtime import attitude, deadman, health, safe_stop, supervisor
 from surefoot.runtime.controller import Controller, Found
 from surefoot.runtime.faults import SLOW, STAND, STOP, WARN, Reaction
@@ -22,13 +23,14 @@ LONGEST_PASSING_MODE = 65.0  # s; longer than any that a robot file can ask for
 _CONTROLLED = frozenset(Mode) - OFF_MODES - {Mode.STOPPING}
 
 
-class State(Plain):
+@dataclass(slots=True)
+class State:
     commands: Commands  # the last ones
     followed: list[float]  # the last velocity command
     number: int = 0
     entered: Mode = Mode.DISARMED  # the mode that the controller was last told of
-    findings: Found = {}  # from the stages' last step, standing until their next
-    frames: dict[str, Frame] = {}
+    findings: Found = field(default_factory=dict)  # from the stages' last step, standing until their next
+    frames: dict[str, Frame] = field(default_factory=dict)
     answered: int = 0
     refusal: str = ""
 

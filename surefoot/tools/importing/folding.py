@@ -16,9 +16,9 @@ MAX_CANCELLED = 100.0  # float32 loses too much when larger products must cancel
 def fold_into_dense_layers(model: onnx.ModelProto) -> None:
     graph = model.graph
     constants = {tensor.name: tensor for tensor in graph.initializer}
-    for node in graph.node:
-        if node.op_type == "Constant" and node.attribute[0].name == "value":
-            constants[node.output[0]] = node.attribute[0].t
+    for each in graph.node:
+        if each.op_type == "Constant" and each.attribute[0].name == "value":
+            constants[each.output[0]] = each.attribute[0].t
     inferred = onnx.shape_inference.infer_shapes(model).graph
     shapes = {
         value.name: [size.dim_value for size in value.type.tensor_type.shape.dim]
@@ -37,7 +37,7 @@ def fold_into_dense_layers(model: onnx.ModelProto) -> None:
         weights = weights if settings.get("transB") else weights.T  # outputs by inputs
         while (node := makers.get(layer.input[0])) and uses[layer.input[0]] == 1:
             given = {name: numpy_helper.to_array(constants[name]) for name in node.input[1:] if name in constants}
-            shape = shapes.get(node.input[0], []) if node.input else []
+            shape = shapes.get(node.input[0], ()) if node.input else ()
             if len(given) < len(set(node.input[1:])) or len(shape) != 2 or shape[0] != 1:
                 break
             if not (folded := _fold(node, given, opsets, shape[1], weights, bias)):

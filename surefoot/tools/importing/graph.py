@@ -11,7 +11,7 @@ from onnx import helper, numpy_helper
 
 from surefoot.errors import InputError
 from surefoot.policies.manifest import NEXT_PREFIX
-from surefoot.tools.importing.description import UNBOUNDED
+from surefoot.tools.importing.description import UNBOUNDED, Term
 from surefoot.tools.importing.folding import fold_into_dense_layers
 from surefoot.tools.importing.network import Foreign
 from surefoot.tools.importing.policy import MAX_ANGLE, Part, Policy
@@ -168,9 +168,9 @@ def _observation(
 def _frame(builder: _Builder, policy: Policy, parts: list[Part]) -> str:
     """The parts side by side. Whole signals are joined first, so that one pick does for all."""
     values = [_value(builder, policy, part) for part in parts]
-    sizes = {value: part.size for value, part in zip(values, parts, strict=True)}
+    sizes = {value: size for value, size, _ in values}
     starts = dict(zip(sizes, itertools.accumulate(sizes.values(), initial=0), strict=False))
-    indices = [starts[value] + index for value, part in zip(values, parts, strict=True) for index in part.pick]
+    indices = [starts[value] + index for value, _, pick in values for index in pick]
     return builder.pick(builder.node("Concat", *sizes, axis=1), indices, sum(sizes.values()))
 
 
@@ -198,31 +198,32 @@ def _window(builder: _Builder, frame: str, width: int, depth: int, fill_with_fir
     return window
 
 
-def _value(builder: _Builder, policy: Policy, part: Part) -> str:
+def _value(builder: _Builder, policy: Policy, part: Part) -> tuple[str, int, list[int]]:
+    """A value, its size, and the places of the part in it."""
     term = part.term
     if part.constant is not None:
-        return builder.constant([part.constant])
+        return builder.constant([part.constant]), part.size, part.pick
     if term.name == "phase":
-        value = _phase(builder, part, policy.rate)
-    else:
-        value = builder.signal(ACTION_MEMORY if term.name == "previous_action" else term.name, part.size)
+        count = len(term.shifts)
+        places = [count * (wave == "cos") + shift for wave in term.waves for shift in range(count)]
+        return _phase(builder, term, policy.rate), 2 * count, [places[index] for index in part.pick]
+    value = builder.signal(ACTION_MEMORY if term.name == "previous_action" else term.name, part.size)
     if term.name == "linear_velocity" and term.point and any(term.point):
         value = builder.node("Gemm", builder.signal("angular_velocity", 3), np.cross(np.eye(3), term.point), value)
-    return value
+    return value, part.size, part.pick
 
 
-def _phase(builder: _Builder, part: Part, rate: float) -> str:
-    """The clock counts whole steps and wraps after a whole number of turns, so it never drifts."""
-    term = part.term
+def _phase(builder: _Builder, term: Term, rate: float) -> str:
+    """The sines, then the cosines. The clock counts whole steps and wraps after whole turns, so it never drifts."""
     assert term.period
     steps = Fraction(term.period * rate).limit_denominator(1000)
     clock = f"memory_clock{steps.numerator}_{steps.denominator}"
     if clock not in builder.inputs:
         later = builder.node("Add", builder.signal(clock, 1), steps.denominator)
         builder.remember(clock, builder.node("Mod", later, steps.numerator, fmod=1))
-    quarters = np.array([0.25 * (wave == "cos") for wave in term.waves for _ in term.shifts])
-    turns = quarters + term.shifts * len(term.waves)
-    step = np.full((1, part.size), 2 * math.pi / steps.numerator)
+    quarters = np.repeat([0.0, 0.25], len(term.shifts))
+    turns = quarters + np.tile(term.shifts, 2)
+    step = np.full((1, len(turns)), 2 * math.pi / steps.numerator)
     held = -2 * math.pi * quarters * (term.standing == "hold")  # the angles whose sines are the standing values
     angles = builder.node("Gemm", clock, step, 2 * math.pi * turns - held)
     if term.standing != "run":
