@@ -4,12 +4,14 @@ from collections.abc import Callable
 
 import numpy as np
 
+from surefoot.robots.vehicle import Number
+
 NONE = -1
 
 
-def least_value(values: np.ndarray, margin: float, decay: float, look_ahead: float) -> np.ndarray:
+def least_value(values: Number, margin: float, decay: float, look_ahead: float) -> Number:
     """What a candidate must be worth after `look_ahead` s: the barrier, value less margin, shrinks at `decay` 1/s."""
-    return margin + np.maximum(values - margin, 0) * (1 - decay * look_ahead)
+    return margin + (values - margin) * (values > margin) * (1 - decay * look_ahead)
 
 
 def first_admissible(

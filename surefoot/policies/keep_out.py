@@ -3,8 +3,9 @@
 Its model knows one straight wall. Any map is taken as the tangents at the few nearest points of its zones.
 """
 
+import cmath
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ from surefoot.robots.description import Robot
 from surefoot.robots.distance_map import FRAME_NAME, DistanceMap, FrameReader
 from surefoot.robots.grid import Grid
 from surefoot.robots.maps import map_frame
+from surefoot.robots.rotations import Vector
 from surefoot.robots.signals import Frame
 
 ROLE = "keep-out"
@@ -31,13 +33,13 @@ MARGIN = 0.05  # m of value at which the barrier is zero
 GAIN = 0.005  # m that a way out must be worth above standing
 
 _SPACING = 0.1  # m between a ray's samples
-_BEARINGS = np.arange(24) * math.tau / 24
+_BEARINGS = [ray * math.tau / 24 for ray in range(24)]
 _ALONG = np.arange(0, SIGHT, _SPACING)
-_RAYS = np.exp(1j * _BEARINGS)[:, None] * _ALONG
-_BEFORE, _AFTER = (np.roll(np.arange(len(_BEARINGS)), shift) for shift in (1, -1))
+_RAYS = np.exp(1j * np.array(_BEARINGS))[:, None] * _ALONG
 # The candidates, nearest first: ever slower with the same turn, then standing, then the retreats.
 _SHARES = np.array([[share, share, 1.0] for share in (1, 0.85, 0.7, 0.55, 0.4, 0.25, 0.12, 0)] + [[0.0] * 3] * 5)
 _STANDING = len(_SHARES) - 5
+_TURNING = _STANDING - 1
 _SECONDS = np.array([0.0] + [LOOK_AHEAD] * len(_SHARES))  # the first row gives the present value
 
 
@@ -49,10 +51,10 @@ class Settings(Struct):
 
 
 class Decision(NamedTuple):
-    commands: np.ndarray  # (robots, 3)
-    values: np.ndarray  # m that would be left if the robot did its best to keep out from now on
-    changed: np.ndarray
-    inside: np.ndarray  # a zone, or off the map; such a robot stands
+    command: list[float]
+    value: float  # m that would be left if the robot did its best to keep out from now on
+    changed: bool
+    inside: bool  # a zone, or off the map; such a robot stands
 
 
 class KeepOut:
@@ -70,33 +72,49 @@ class KeepOut:
             name: tensor.reshape(robots, len(_SECONDS), -1) for name, tensor in (model.inputs | model.outputs).items()
         }
         self._rows["seconds"][..., 0] = _SECONDS
-        self._robots = np.arange(robots)
         self.velocity = np.zeros((robots, 3), np.float32)
 
-    def decide(self, distances: DistanceMap, places: np.ndarray, headings: np.ndarray, wanted: np.ndarray) -> Decision:
-        """`places` are x + iy and finite. Call it once in each of the model's periods."""
-        rows, robots = self._rows, self._robots
-        gaps = distances.at(places[:, None, None] + np.exp(1j * headings)[:, None, None] * _RAYS)
-        ranges = np.where(gaps < 0.6 * _SPACING, _ALONG + np.maximum(gaps, -_SPACING), SIGHT).min(-1)
-        # A ray that is shorter than both its neighbours meets its wall squarely.
-        ranges[(ranges > ranges[:, _BEFORE]) | (ranges > ranges[:, _AFTER])] = SIGHT
-        nearest = ranges.argsort(-1)[:, :WALLS]
-        rows["distance"][:] = ranges[robots[:, None], nearest][:, None] - self.settings.radius
-        rows["bearing"][:], rows["velocity"][:] = _BEARINGS[nearest][:, None], self.velocity[:, None]
-        candidates = rows["command"][:, 1:] = wanted[:, None] * _SHARES + self._offsets
+    def decide(
+        self, distances: DistanceMap, places: Iterable[complex], headings: Iterable[float], wanted: Sequence[Vector]
+    ) -> list[Decision]:
+        """For each robot. `places` are x + iy and finite. Call it once in each of the model's periods."""
+        rows, inside, candidates = self._rows, [], []
+        for robot, (place, heading, command) in enumerate(zip(places, headings, wanted, strict=True)):
+            gaps = distances.at(place + cmath.rect(1.0, heading) * _RAYS)
+            rows["distance"][robot], rows["bearing"][robot] = _walls(gaps, self.settings.radius)
+            inside.append(gaps.item(0) <= 0)
+            candidates.append(_SHARES * command + self._offsets)
+            rows["command"][robot, 1:], rows["velocity"][robot] = candidates[robot], self.velocity[robot]
         self.model.step()
 
-        now, later = rows["value"][:, 0, 0], rows["value"][:, 1:, 0]
-        standing, least = later[:, _STANDING], barrier.least_value(now, MARGIN, DECAY, LOOK_AHEAD)
-        # Standing will do until the value is spent. Turning on the spot is always allowed, as it may be the way out.
-        least = np.where(now < 0, standing + GAIN, np.minimum(least, standing))
-        chosen = barrier.first_admissible(later, lambda *_: later, least, len(_SHARES))
-        chosen[(chosen == barrier.NONE) | (chosen == _STANDING)] = _STANDING - 1
-        chosen[~wanted[:, :2].any(1)] = 0  # so it never moves a robot that nobody asks to walk
-        inside = gaps[:, 0, 0] <= 0
-        chosen[inside] = _STANDING
-        self.velocity[:] = rows["next_velocity"][robots, chosen + 1]
-        return Decision(candidates[robots, chosen], now.copy(), chosen > 0, inside)
+        decisions = []
+        for robot, (now, *later) in enumerate(rows["value"][..., 0].tolist()):
+            asked_to_walk = wanted[robot][0] or wanted[robot][1]  # no other robot is ever moved
+            chosen = _STANDING if inside[robot] else _choose(now, later) if asked_to_walk else 0
+            self.velocity[robot] = rows["next_velocity"][robot, chosen + 1]
+            decisions.append(Decision(candidates[robot][chosen].tolist(), now, chosen > 0, inside[robot]))
+        return decisions
+
+
+def _walls(gaps: np.ndarray, radius: float) -> tuple[list[float], list[float]]:
+    """The nearest walls' distances from the robot's disc, and their bearings, from the map's values along each ray."""
+    ranges = np.minimum.reduce(np.where(gaps < 0.6 * _SPACING, _ALONG + np.maximum(gaps, -_SPACING), SIGHT), 1).tolist()
+    # A ray that is shorter than both its neighbours meets its wall squarely.
+    rays = zip(ranges[-1:] + ranges[:-1], ranges, ranges[1:] + ranges[:1], _BEARINGS, strict=True)
+    walls = sorted(
+        [(length if before >= length <= after else SIGHT, bearing) for before, length, after, bearing in rays]
+    )
+    return [length - radius for length, _ in walls[:WALLS]], [bearing for _, bearing in walls[:WALLS]]
+
+
+def _choose(now: float, later: list[float]) -> int:
+    """The nearest candidate that keeps the barrier, from the present value and from each candidate's."""
+    standing = later[_STANDING]  # which will do until the value is spent
+    least = standing + GAIN if now < 0 else min(barrier.least_value(now, MARGIN, DECAY, LOOK_AHEAD), standing)
+    chosen = next((index for index, value in enumerate(later) if least <= value < math.inf), _STANDING)
+    return (
+        _TURNING if chosen == _STANDING else chosen
+    )  # turning on the spot is always allowed, as it may be the way out
 
 
 class KeepOutStage(Stage):
@@ -123,16 +141,15 @@ class KeepOutStage(Stage):
         pose, wanted = signals["pose"], signals["command"]
         distances, place = self._reader.read(frames[FRAME_NAME]), complex(pose[0], pose[1])
         distances.unpack(place, SIGHT)
-        decision = self._filter.decide(
-            distances, np.array([place]), np.array([rotations.heading(pose[3:])]), np.array([wanted])
+        ((command, value, changed, inside),) = self._filter.decide(
+            distances, [place], [rotations.heading(pose[3:])], [wanted]
         )
-        value, changed = decision.values.item(), decision.changed.item()
         if not math.isfinite(value):
             signals.update(command=[0.0] * 3, wanted_command=wanted, safety_value=[-1.0], intervening=[1.0])
             return Finding.UNFILTERED
-        signals["command"], signals["wanted_command"] = decision.commands[0].tolist(), wanted
+        signals["command"], signals["wanted_command"] = command, wanted
         signals["safety_value"], signals["intervening"] = [value], [float(changed)]
-        self.detail = "the robot is in a zone, or off its map" * decision.inside.item()
+        self.detail = "the robot is in a zone, or off its map" * inside
         return Finding.INFEASIBLE if self.detail else Finding.KEEPING_OUT if changed else None
 
     def made_up_frames(self) -> list[Frame]:

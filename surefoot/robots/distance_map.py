@@ -17,6 +17,7 @@ VERSION = 1
 DEEPEST, FARTHEST, QUANTUM = -0.3, 1.2, 0.01
 FINEST = 0.035  # m; a finer grid keeps only every few cells of its distances
 TILE = 64  # cells along the side of a part that is compressed by itself
+_AHEAD = 0.25  # m more that are unpacked, so that most ticks need not look
 _HEADER = struct.Struct("<3I4d")  # version, rows, columns, resolution, origin
 
 
@@ -40,6 +41,7 @@ class DistanceMap:
         self.flat, self.shape = cells.reshape(-1), (len(cells), cells.shape[1])
         self.per_metre = cmath.exp(-1j * origin[2]) / resolution  # turns an offset in the world into one in cells
         self._packed: tuple[memoryview, np.ndarray] | None = None
+        self._sure = (0j, -1.0)  # the centre and radius of a disc that is unpacked
         self._waiting = np.zeros((math.ceil(cells.shape[0] / TILE), math.ceil(cells.shape[1] / TILE)), bool)
 
     @classmethod
@@ -94,8 +96,9 @@ class DistanceMap:
 
     def unpack(self, centre: complex = 0j, radius: float = 1e9) -> None:
         """Makes sure of every cell within `radius` metres of `centre`."""
-        if self._packed is None:
+        if self._packed is None or abs(centre - self._sure[0]) + radius <= self._sure[1]:
             return
+        self._sure = _, radius = centre, radius + _AHEAD
         cell, reach = self.to_cells(centre), radius / self.resolution + 2
         bottom, left = (max(0, math.floor((middle - reach) / TILE)) for middle in (cell.imag, cell.real))
         top, right = (max(0, math.ceil((middle + reach) / TILE)) for middle in (cell.imag, cell.real))

@@ -7,7 +7,7 @@ import pytest
 
 from surefoot.drivers.hardware import Hardware
 from surefoot.errors import InputError
-from surefoot.policies.keep_out import KeepOut
+from surefoot.policies.keep_out import Decision, KeepOut
 from surefoot.policies.model import SHIPPED
 from surefoot.robots import maps
 from surefoot.robots.distance_map import DistanceMap
@@ -33,32 +33,32 @@ def world(tmp_path_factory):
 def decide(places, headings, wanted, speed=0.0):
     keep_out = KeepOut(str(SHIPPED / "solo8-keep-out.onnx"), len(places))
     keep_out.velocity[:, 0] = speed
-    commands = np.tile(wanted, (len(places), 1))
-    return keep_out.decide(DistanceMap.of(ROOM), np.array(places, complex), np.array(headings, float), commands)
+    decisions = keep_out.decide(DistanceMap.of(ROOM), places, headings, [wanted] * len(places))
+    return Decision(*map(np.array, zip(*decisions, strict=True)))
 
 
 def test_it_slows_only_a_robot_that_is_near_and_heading_in():
     decision = decide([-1, 1.3, 1.3], [0, 0, np.pi], [1.0, 0.0, 0.25], speed=0.6)
     assert decision.changed.tolist() == [False, True, False]
-    assert decision.commands[[0, 2]].tolist() == [[1.0, 0.0, 0.25]] * 2
-    assert decision.commands[1, 0] < 0.5
-    assert decision.values[0] > decision.values[2] > decision.values[1]
+    assert decision.command[[0, 2]].tolist() == [[1.0, 0.0, 0.25]] * 2
+    assert decision.command[1, 0] < 0.5
+    assert decision.value[0] > decision.value[2] > decision.value[1]
 
 
 @pytest.mark.parametrize("turn", [0.0, 0.5])
 def test_it_never_makes_a_robot_walk_that_nobody_asks_to(turn):
-    assert decide([1.0, 1.8, 1.95], [0, 0, 1], [0.0, 0.0, turn], speed=0.5).commands.tolist() == [[0, 0, turn]] * 3
+    assert decide([1.0, 1.8, 1.95], [0, 0, 1], [0.0, 0.0, turn], speed=0.5).command.tolist() == [[0, 0, turn]] * 3
 
 
 def test_a_robot_that_is_too_near_may_leave_and_is_backed_off_if_pushed_on():
     decision = decide([1.75, 1.75], [np.pi, 0], [0.5, 0.0, 0.0])
-    assert decision.commands[0, 0] == 0.5
-    assert decision.commands[1, 0] < 0
+    assert decision.command[0, 0] == 0.5
+    assert decision.command[1, 0] < 0
 
 
 def test_in_a_zone_or_off_the_map_it_stands():
     decision = decide([2.5, -30], [0, 0], [1.0, 0.0, 0.5])
-    assert decision.inside.all() and not decision.commands.any()
+    assert decision.inside.all() and not decision.command.any()
 
 
 def sim(capsys, world, *more):
