@@ -13,7 +13,7 @@ from surefoot.robots import loading
 from surefoot.robots.description import Joint, Leg, Robot
 from surefoot.robots.loading import load_robot
 from surefoot.robots.signals import Commands, DriveMode, DriveState, Frame, Readings, Source
-from surefoot.runtime import service
+from surefoot.runtime.processes import service
 
 if TYPE_CHECKING:
     from surefoot.runtime.link.client import Client

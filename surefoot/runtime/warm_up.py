@@ -6,8 +6,8 @@ import msgspec
 
 from surefoot.errors import InputError
 from surefoot.robots.signals import Frame, Readings
-from surefoot.runtime.channels import MAX_MEMORY_BYTES, MAX_SIGNAL_BYTES
 from surefoot.runtime.ideal import Ideal
+from surefoot.runtime.processes.channels import MAX_MEMORY_BYTES, MAX_SIGNAL_BYTES
 from surefoot.runtime.records import Conditions, Inputs, Intent, Mode, Record, Request
 from surefoot.runtime.tick import Tick
 

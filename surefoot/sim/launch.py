@@ -13,7 +13,7 @@ from typing import IO
 
 from surefoot.errors import SurefootError
 from surefoot.runtime.link.client import Client, NoAnswerError
-from surefoot.runtime.processes import end_program
+from surefoot.runtime.processes.children import end_program
 
 START_PATIENCE = 60.0  # s
 END_PATIENCE = 20.0  # s for the robot to lie down

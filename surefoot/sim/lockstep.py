@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from surefoot.policies.stage import Stage
 from surefoot.robots.description import Robot
 from surefoot.robots.signals import Frame, Readings
-from surefoot.runtime.perception import Perception
+from surefoot.runtime.perception.perceivers import Perception
 from surefoot.runtime.records import Conditions, Inputs, Intent, Mode, Record, Request
 from surefoot.runtime.tick import Tick
 from surefoot.sim.device import Sensors, SimulatedDevice

@@ -14,7 +14,7 @@ from surefoot.drivers.simulator import MAX_DATAGRAM, Report
 from surefoot.errors import SurefootError
 from surefoot.robots.loading import load_robot
 from surefoot.robots.signals import Commands, DriveMode, Readings, Source
-from surefoot.runtime import realtime
+from surefoot.runtime.processes import realtime
 from surefoot.runtime.safe_stop import SafeStop
 from surefoot.sim.device import SimulatedDevice
 from surefoot.sim.injection import Injection

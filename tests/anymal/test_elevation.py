@@ -14,8 +14,8 @@ from surefoot.robots import rotations
 from surefoot.robots.elevation import RESOLUTION, WINDOW, Elevation
 from surefoot.robots.loading import load_robot
 from surefoot.robots.signals import Readings
-from surefoot.runtime import elevation_mapping
-from surefoot.runtime.elevation_mapping import ElevationMapper, Posture
+from surefoot.runtime.perception import elevation_mapping
+from surefoot.runtime.perception.elevation_mapping import ElevationMapper, Posture
 from surefoot.sim.physics.legged_body import LeggedBody
 
 ROBOT = load_robot("anymal", calibrated=False)

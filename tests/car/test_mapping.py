@@ -9,7 +9,7 @@ from surefoot.robots.distance_map import DistanceMap
 from surefoot.robots.grid import Grid
 from surefoot.robots.loading import load_robot
 from surefoot.robots.signals import Commands, Readings, Source
-from surefoot.runtime.perception import Perception
+from surefoot.runtime.perception.perceivers import Perception
 from surefoot.runtime.records import Conditions, Inputs, Intent, Mode, Record, Status
 from surefoot.sim.lockstep import Simulation
 

@@ -8,7 +8,7 @@ import pytest
 
 from surefoot.robots.loading import load_robot
 from surefoot.robots.signals import Commands, DriveMode, Readings
-from surefoot.runtime import realtime
+from surefoot.runtime.processes import realtime
 from surefoot.runtime.records import Mode, Request
 from surefoot.runtime.safe_stop import SafeStop
 from surefoot.runtime.supervisor import OFF_MODES

@@ -10,7 +10,7 @@ from surefoot.errors import InputError
 from surefoot.policies.stage import make_stages
 from surefoot.robots.loading import load_robot
 from surefoot.robots.signals import DriveMode
-from surefoot.runtime.channels import MAX_MEMORY_BYTES, Channels
+from surefoot.runtime.processes.channels import MAX_MEMORY_BYTES, Channels
 from surefoot.runtime.tick import Tick
 from surefoot.runtime.warm_up import warm_up
 from tests.support import STAND, Rig, Scripted, write_robot

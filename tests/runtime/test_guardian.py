@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from surefoot.robots.signals import Commands, DriveMode, DriveState, Source
-from surefoot.runtime import guardian, realtime
+from surefoot.runtime.processes import guardian, realtime
 from surefoot.sim.emulators.bench import bench_robot
 
 ROBOT = bench_robot({})

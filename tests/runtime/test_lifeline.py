@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-from surefoot.runtime.lifeline import Lifeline
+from surefoot.runtime.processes.lifeline import Lifeline
 
 
 @pytest.mark.parametrize("killed", [True, False])

@@ -9,8 +9,8 @@ from surefoot.drivers.hardware import Hardware
 from surefoot.errors import InputError
 from surefoot.robots.loading import load_robot
 from surefoot.robots.signals import Commands, DriveMode
-from surefoot.runtime import guardian, loop
-from surefoot.runtime.channels import Channels
+from surefoot.runtime.processes import guardian, loop
+from surefoot.runtime.processes.channels import Channels
 from surefoot.runtime.records import Conditions, Mode, Record, Status
 from surefoot.runtime.tick import tick_for
 from surefoot.sim.emulators.bench import bench_robot

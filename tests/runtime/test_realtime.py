@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from surefoot.runtime import realtime
+from surefoot.runtime.processes import realtime
 
 
 class Clock:

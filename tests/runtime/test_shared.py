@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from surefoot.runtime.shared import Ring
+from surefoot.runtime.processes.shared import Ring
 
 
 @pytest.fixture

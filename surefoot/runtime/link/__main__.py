@@ -5,10 +5,10 @@ import signal
 import sys
 
 from surefoot.errors import InputError
-from surefoot.runtime import realtime
-from surefoot.runtime.channels import attach
 from surefoot.runtime.link.server import Server
-from surefoot.runtime.processes import ended_if_hung
+from surefoot.runtime.processes import realtime
+from surefoot.runtime.processes.channels import attach
+from surefoot.runtime.processes.children import ended_if_hung
 
 
 def main() -> int:

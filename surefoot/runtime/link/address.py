@@ -35,6 +35,11 @@ class Address(NamedTuple):
     def local(self) -> bool:
         return self.host == LOCAL_HOST
 
+    @property
+    def endpoint(self) -> str:
+        """Where the link listens for this computer: other computers use the next port."""
+        return f"{self.host}:{self.port + (not self.local)}"
+
     def __str__(self) -> str:
         return self.host if self.port == DEFAULT_PORT else f"{self.host}:{self.port}"
 

@@ -217,4 +217,4 @@ class Client:
         if time.monotonic() - link.received < protocol.REQUEST_LIFETIME:
             raise NoAnswerError(f"the robot at {self.address} is there, but its control loop does not answer")
         hint = "is it running?" if self.address.local else "is it running and reachable, and this key not revoked?"
-        raise NoAnswerError(f"no answer from a robot at {self.address.host}:{self.address.port}; {hint}")
+        raise NoAnswerError(f"no answer from a robot at {self.address.endpoint}; {hint}")

@@ -4,9 +4,9 @@ import msgspec
 from msgspec import Struct
 
 from surefoot.robots.signals import Frame
-from surefoot.runtime.channels import Bulk, Channels
 from surefoot.runtime.link.desk import Desk, Glance
 from surefoot.runtime.link.protocol import Picture, Watch
+from surefoot.runtime.processes.channels import Bulk, Channels
 from surefoot.runtime.recording.recorder import Recorder
 from surefoot.runtime.records import Housekeeping, Record, Signal
 

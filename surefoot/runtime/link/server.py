@@ -8,12 +8,12 @@ import msgspec
 import zmq
 
 from surefoot.robots.description import Robot
-from surefoot.runtime.channels import Channels
 from surefoot.runtime.link import protocol
 from surefoot.runtime.link.desk import Desk, Sender
 from surefoot.runtime.link.feed import Feed
 from surefoot.runtime.link.gate import Gate
 from surefoot.runtime.link.protocol import Command, Envelope, Mismatch, Picture, Pulse, Watch
+from surefoot.runtime.processes.channels import Channels
 from surefoot.runtime.recording.recorder import Recorder
 from surefoot.runtime.records import Intent
 

@@ -13,7 +13,7 @@ from collections import deque
 import msgspec
 
 from surefoot.robots.description import Robot
-from surefoot.runtime.channels import Bulk
+from surefoot.runtime.processes.channels import Bulk
 from surefoot.runtime.recording import folder
 from surefoot.runtime.recording.writer import LogWriter, attachments_of
 from surefoot.runtime.records import Housekeeping

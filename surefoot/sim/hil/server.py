@@ -18,7 +18,7 @@ from surefoot.drivers.hardware import Hardware
 from surefoot.errors import InputError, SurefootError
 from surefoot.robots.description import Robot
 from surefoot.robots.loading import load_robot
-from surefoot.runtime import realtime
+from surefoot.runtime.processes import realtime
 from surefoot.sim.emulators.emulator import Activity, Emulator, Fault
 from surefoot.sim.emulators.local_socket import LocalSocket
 from surefoot.sim.emulators.rig import Rig

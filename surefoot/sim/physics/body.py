@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from surefoot.robots import maps
 from surefoot.robots.description import Robot
 from surefoot.robots.signals import Commands, Frame, Readings, Source
-from surefoot.runtime.perception import Capture
+from surefoot.runtime.perception.perceivers import Capture
 
 
 class Scanner(Protocol):

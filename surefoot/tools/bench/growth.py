@@ -9,10 +9,10 @@ from surefoot.drivers.hardware import Hardware
 from surefoot.errors import SurefootError
 from surefoot.robots.loading import load_robot
 from surefoot.robots.signals import Commands, Readings
-from surefoot.runtime import realtime
-from surefoot.runtime.channels import Channels
-from surefoot.runtime.guardian import Guardian
-from surefoot.runtime.loop import Cycle
+from surefoot.runtime.processes import realtime
+from surefoot.runtime.processes.channels import Channels
+from surefoot.runtime.processes.guardian import Guardian
+from surefoot.runtime.processes.loop import Cycle
 from surefoot.runtime.records import Mode
 from surefoot.sim.lockstep import Simulation
 from surefoot.tools.bench.measure import memory

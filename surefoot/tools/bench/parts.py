@@ -17,9 +17,9 @@ from surefoot.robots.grid import Grid
 from surefoot.robots.loading import load_robot
 from surefoot.robots.signals import Commands, Readings
 from surefoot.robots.vehicle import Vehicle
-from surefoot.runtime.elevation_mapping import ElevationMapper, Posture
 from surefoot.runtime.link.client import Client
-from surefoot.runtime.mapping import Mapper
+from surefoot.runtime.perception.elevation_mapping import ElevationMapper, Posture
+from surefoot.runtime.perception.mapping import Mapper
 from surefoot.runtime.records import Conditions, Inputs, Intent, Record, Status
 from surefoot.sim.physics.body import as_simulated
 from surefoot.tools.bench.measure import GROWTH, Row, Settings, grown, paced, rival, summary

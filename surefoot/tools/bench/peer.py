@@ -14,7 +14,7 @@ import numpy as np
 
 from surefoot.errors import InputError, SurefootError
 from surefoot.robots.loading import load_robot
-from surefoot.runtime import realtime
+from surefoot.runtime.processes import realtime
 from surefoot.tools.bench.measure import ROUNDS, SUREFOOT, Row, Settings, loaded, memory, paced, period_errors
 from surefoot.tools.bench.service import outing
 from surefoot.tools.bench.tick import Walk

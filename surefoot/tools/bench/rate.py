@@ -9,9 +9,10 @@ from surefoot.errors import SurefootError
 from surefoot.robots.description import Robot
 from surefoot.robots.loading import load_robot
 from surefoot.robots.signals import Source
-from surefoot.runtime import realtime, warm_up
-from surefoot.runtime.channels import MAX_SIGNAL_BYTES, Channels
-from surefoot.runtime.shared import Ring
+from surefoot.runtime import warm_up
+from surefoot.runtime.processes import realtime
+from surefoot.runtime.processes.channels import MAX_SIGNAL_BYTES, Channels
+from surefoot.runtime.processes.shared import Ring
 from surefoot.runtime.tick import Tick
 from surefoot.tools.bench.measure import Row, Settings, summary
 
@@ -51,12 +52,14 @@ def used_ring(tick: Tick) -> Ring:
 def _timed(case: str, tick: Tick, seconds: float) -> Row:
     robot, made_up = tick.robot, warm_up.MadeUpRobot(tick, warm_up.made_up_frames(tick))
     ring = used_ring(tick)
-    for number in range(round((robot.safety.rise_time + 1) * robot.rate)):
+    standing, second = round((robot.safety.rise_time + robot.safety.blend_time) * robot.rate), round(robot.rate)
+    for number in range(standing):
         tick.step(made_up.inputs(number / robot.rate))
-    pacer, times = realtime.Pacer(robot.rate), []
-    for _ in range(round(seconds * robot.rate)):
-        number += 1
-        inputs = made_up.inputs(number / robot.rate)
+    start, pacer, times = tick.snapshot(), realtime.Pacer(robot.rate), []
+    for number in range(round(seconds * robot.rate)):
+        if number % second == 0:  # before a learned layer takes the made-up readings for a fault
+            tick.restore(start)
+        inputs = made_up.inputs((standing + number % second) / robot.rate)
         pacer.wait()
         record = tick.step(inputs)
         ring.publish(record)

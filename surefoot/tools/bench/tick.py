@@ -11,7 +11,7 @@ from surefoot.errors import SurefootError
 from surefoot.policies.model import MAX_MODEL_BYTES, Model, Network
 from surefoot.robots.description import Robot
 from surefoot.robots.loading import load_robot
-from surefoot.runtime import realtime
+from surefoot.runtime.processes import realtime
 from surefoot.runtime.records import Inputs, Mode
 from surefoot.runtime.tick import Tick
 from surefoot.sim import worlds

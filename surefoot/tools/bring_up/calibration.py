@@ -14,7 +14,7 @@ from surefoot.robots import kinematics
 from surefoot.robots.calibration import JointCalibration
 from surefoot.robots.description import Robot
 from surefoot.robots.signals import Commands, DriveState, Readings
-from surefoot.runtime.realtime import Pacer
+from surefoot.runtime.processes.realtime import Pacer
 from surefoot.tools.bring_up.listening import PATIENCE, connected
 
 CLEAR_MOVE = 0.3  # rad that count as a move on purpose

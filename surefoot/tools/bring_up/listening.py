@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from surefoot.drivers.driver import Driver
-from surefoot.runtime.ownership import claim
+from surefoot.runtime.processes.ownership import claim
 
 PATIENCE = 6.0  # s for every device to finish its set-up
 

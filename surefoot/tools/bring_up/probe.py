@@ -14,7 +14,8 @@ from surefoot.robots import rotations
 from surefoot.robots.description import Robot
 from surefoot.robots.rotations import GRAVITY, roll_and_pitch
 from surefoot.robots.signals import NEVER, Commands, DriveState, Readings, Source
-from surefoot.runtime import realtime, warm_up
+from surefoot.runtime import warm_up
+from surefoot.runtime.processes import realtime
 from surefoot.runtime.tick import tick_for
 from surefoot.tools import options
 from surefoot.tools.bring_up.listening import PATIENCE, connected

@@ -125,7 +125,7 @@ def _describe(report: dict[str, Any]) -> list[str]:
         advice = faults.TABLE[key].advice if key in faults.TABLE else ""  # the robot may run a later release
         lines.append(f"  {faults.describe(key, detail)}. {advice}")
     lines += [f"  cannot arm: {blocker}" for blocker in report["blockers"]]
-    lines += [f"  driver {item['name']}: {item['problem']}" for item in report.get("drivers", ()) if item["problem"]]
+    lines += [f"  {item['name']}: {item['problem']}" for item in report.get("drivers", ()) if item["problem"]]
     if report["leg_status"] != "health":
         lines.append(f"legs: {report['leg_status']}")
     if report["operator"]:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from surefoot.errors import InputError
-from surefoot.runtime.processes import STOP_SIGNALS
+from surefoot.runtime.processes.children import STOP_SIGNALS
 from surefoot.sim.emulators.emulator import Fault
 from surefoot.sim.hil.campaign import plan
 from surefoot.sim.hil.campaign.session import Session

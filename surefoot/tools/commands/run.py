@@ -5,8 +5,8 @@ from pathlib import Path
 
 from surefoot.errors import SurefootError
 from surefoot.robots.loading import load_robot
-from surefoot.runtime.notify import Notifier
-from surefoot.runtime.service import serve, stop_drives
+from surefoot.runtime.processes.notify import Notifier
+from surefoot.runtime.processes.service import serve, stop_drives
 from surefoot.tools import options
 
 

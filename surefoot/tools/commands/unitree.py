@@ -8,7 +8,7 @@ from surefoot.drivers.unitree import Unitree
 from surefoot.drivers.unitree.switcher import Switcher
 from surefoot.errors import InputError
 from surefoot.robots.loading import load_robot
-from surefoot.runtime.ownership import claim
+from surefoot.runtime.processes.ownership import claim
 from surefoot.tools import options
 
 _WARNINGS = {

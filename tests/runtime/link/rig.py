@@ -17,7 +17,7 @@ from surefoot.policies.manifest import VERSION, Manifest
 from surefoot.policies.packaging import save_model
 from surefoot.robots.loading import load_robot
 from surefoot.robots.signals import DriveState, Readings
-from surefoot.runtime.channels import Bulk, Channels, Launch
+from surefoot.runtime.processes.channels import Bulk, Channels, Launch
 from surefoot.runtime.records import Conditions, Housekeeping, Inputs, Intent, Request
 from surefoot.runtime.tick import Tick
 

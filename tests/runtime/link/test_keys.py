@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 import zmq
 
-from surefoot.runtime.channels import Channels
 from surefoot.runtime.link import keys, protocol
 from surefoot.runtime.link.address import Address
 from surefoot.runtime.link.client import Client, NoAnswerError, RefusedError
+from surefoot.runtime.processes.channels import Channels
 from surefoot.runtime.records import Mode
 from surefoot.tools.main import main
 from tests.runtime.link.rig import start_link, until

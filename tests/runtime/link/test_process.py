@@ -14,9 +14,9 @@ import zmq
 
 from surefoot.errors import InputError
 from surefoot.robots.signals import Frame
-from surefoot.runtime.channels import Channels, Launch
 from surefoot.runtime.link import protocol
 from surefoot.runtime.link.client import Client, NoAnswerError, RefusedError
+from surefoot.runtime.processes.channels import Channels, Launch
 from surefoot.runtime.recording import LogReader
 from surefoot.runtime.recording.folder import flight_logs
 from surefoot.runtime.records import Mode
@@ -117,9 +117,9 @@ def test_bad_messages_are_dropped_and_counted_but_a_stop_in_one_is_obeyed(rig, s
 
 HANGING = """
 import sys, threading
-from surefoot.runtime import processes
 from surefoot.runtime.link import __main__ as link
-processes.HANG_SECONDS = 1
+from surefoot.runtime.processes import children
+children.HANG_SECONDS = 1
 link.Server.step = lambda _: threading.Event().wait()
 sys.exit(link.main())
 """
@@ -148,7 +148,7 @@ def test_a_taken_port_is_bad_input(robot):
 PARENT = """
 import os, sys, time, msgspec
 from surefoot.robots.description import Robot
-from surefoot.runtime.channels import Channels
+from surefoot.runtime.processes.channels import Channels
 from tests.runtime.link import rig
 robot = msgspec.json.decode(sys.argv[1], type=Robot)
 channels = Channels.open(robot)

@@ -8,9 +8,9 @@ import msgspec
 import pytest
 
 from surefoot.robots.signals import Frame
-from surefoot.runtime.channels import Bulk, Channels
 from surefoot.runtime.link.desk import Desk
 from surefoot.runtime.link.feed import Feed
+from surefoot.runtime.processes.channels import Bulk, Channels
 from surefoot.runtime.recording import LogReader, LogWriter, folder
 from surefoot.runtime.recording import recorder as recorder_module
 from surefoot.runtime.recording.recorder import Recorder

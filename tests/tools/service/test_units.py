@@ -7,7 +7,7 @@ import pytest
 from surefoot.drivers.hardware import make_drivers
 from surefoot.errors import InputError
 from surefoot.robots.loading import load_robot
-from surefoot.runtime.realtime import GUARDIAN_PRIORITY
+from surefoot.runtime.processes.realtime import GUARDIAN_PRIORITY
 from surefoot.tools.main import main
 from surefoot.tools.service import units
 

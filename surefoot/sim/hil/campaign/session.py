@@ -13,8 +13,8 @@ from pathlib import Path
 
 from surefoot.errors import SurefootError
 from surefoot.robots.loading import load_robot
-from surefoot.runtime import realtime
 from surefoot.runtime.link.client import NoAnswerError, RefusedError
+from surefoot.runtime.processes import realtime
 from surefoot.runtime.records import Mode, Status
 from surefoot.runtime.supervisor import OFF_MODES
 from surefoot.sim import launch

@@ -13,11 +13,11 @@ from surefoot.drivers.driver import Driver
 from surefoot.drivers.hardware import Hardware
 from surefoot.robots.description import Robot
 from surefoot.robots.signals import NEVER, Commands, DriveMode, Readings, Source
-from surefoot.runtime import realtime
-from surefoot.runtime.lifeline import Lifeline
-from surefoot.runtime.processes import Child
+from surefoot.runtime.processes import realtime
+from surefoot.runtime.processes.children import Child
+from surefoot.runtime.processes.lifeline import Lifeline
+from surefoot.runtime.processes.shared import Ring
 from surefoot.runtime.safe_stop import SafeStop
-from surefoot.runtime.shared import Ring
 
 POLL = 0.004  # s
 SILENCE = 0.5  # s without a sign of life after which control gives the guardian up

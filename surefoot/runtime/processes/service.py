@@ -11,13 +11,13 @@ from surefoot.errors import InputError, SurefootError
 from surefoot.policies.stage import Stage
 from surefoot.robots.description import Robot
 from surefoot.robots.signals import Frame, Source
-from surefoot.runtime import realtime
-from surefoot.runtime.channels import Channels
-from surefoot.runtime.guardian import Drives, Guardian
-from surefoot.runtime.keeper import Keeper
-from surefoot.runtime.notify import Notifier
-from surefoot.runtime.ownership import claim
-from surefoot.runtime.processes import STOP_SIGNALS
+from surefoot.runtime.processes import realtime
+from surefoot.runtime.processes.channels import Channels
+from surefoot.runtime.processes.children import STOP_SIGNALS
+from surefoot.runtime.processes.guardian import Drives, Guardian
+from surefoot.runtime.processes.keeper import Keeper
+from surefoot.runtime.processes.notify import Notifier
+from surefoot.runtime.processes.ownership import claim
 from surefoot.runtime.records import Conditions
 
 SAFE_STOP_TIME = 0.5  # s; long enough for a driver's handshake
@@ -57,7 +57,7 @@ def serve(
 
         # Imported after the forks, so that the guardian and the keeper do not carry ONNX Runtime.
         from surefoot.runtime import warm_up
-        from surefoot.runtime.loop import Cycle, Loop
+        from surefoot.runtime.processes.loop import Cycle, Loop
         from surefoot.runtime.tick import tick_for
 
         tick = tick_for(robot, hardware, stages)

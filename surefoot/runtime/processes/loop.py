@@ -8,11 +8,11 @@ import msgspec
 from surefoot.drivers.hardware import Hardware
 from surefoot.robots.signals import Commands, DriveMode, Frame, Readings
 from surefoot.runtime import faults
-from surefoot.runtime.channels import Bulk, Channels
-from surefoot.runtime.guardian import SWITCH_OFF_TIME, Guardian
-from surefoot.runtime.keeper import Keeper
-from surefoot.runtime.notify import Notifier
-from surefoot.runtime.realtime import Pacer
+from surefoot.runtime.processes.channels import Bulk, Channels
+from surefoot.runtime.processes.guardian import SWITCH_OFF_TIME, Guardian
+from surefoot.runtime.processes.keeper import Keeper
+from surefoot.runtime.processes.notify import Notifier
+from surefoot.runtime.processes.realtime import Pacer
 from surefoot.runtime.records import Conditions, DriverReport, Housekeeping, Inputs, Intent, Record, Status
 from surefoot.runtime.supervisor import OFF_MODES
 from surefoot.runtime.tick import Tick
@@ -95,7 +95,10 @@ class Loop:
 
     def _report(self, status: Status) -> None:
         cycle = self._cycle
-        drivers = [DriverReport(type(each).__name__, each.errors, each.problem) for each in cycle.hardware.drivers]
+        file = f"{cycle.tick.robot.source}: "
+        drivers = [
+            DriverReport(each.where.removeprefix(file), each.errors, each.problem) for each in cycle.hardware.drivers
+        ]
         housekeeping = Housekeeping(
             sources=sorted(cycle.tick.sources),
             command_ranges=list(cycle.tick.controller.command_ranges),

@@ -11,8 +11,8 @@ import msgspec
 
 from surefoot.robots.description import Robot
 from surefoot.robots.signals import Source
-from surefoot.runtime.channels import Channels, Launch
-from surefoot.runtime.processes import Child, end_program
+from surefoot.runtime.processes.channels import Channels, Launch
+from surefoot.runtime.processes.children import Child, end_program
 
 POLL = 0.02  # s
 RESTART_DELAY = 0.5  # s

@@ -7,7 +7,7 @@ import msgspec
 
 from surefoot.robots.description import Robot
 from surefoot.robots.signals import Source
-from surefoot.runtime.shared import HEADER_BYTES, Ring
+from surefoot.runtime.processes.shared import HEADER_BYTES, Ring
 
 BACKLOG_SECONDS = 1.0  # how far the recorder may fall behind before it loses records
 MAX_FRAME_BYTES = 1 << 20

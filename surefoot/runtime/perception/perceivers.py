@@ -1,0 +1,46 @@
+"""Hands each kind of capture to the perceiver that makes frames of it."""
+
+import pkgutil
+from collections.abc import Iterable, Sequence
+from typing import Any, Protocol
+
+from surefoot.drivers.scans import Clutter, DepthImage, Scan
+from surefoot.robots.description import Robot
+from surefoot.robots.signals import Frame, Source
+from surefoot.runtime.records import Record
+
+PERCEIVERS = {
+    Source.LIDAR: "surefoot.runtime.perception.mapping:Mapper",
+    Source.DEPTH: "surefoot.runtime.perception.elevation_mapping:ElevationMapper",
+}
+
+Capture = Scan | DepthImage | Clutter
+_SOURCES = {Scan: Source.LIDAR, DepthImage: Source.DEPTH, Clutter: Source.DEPTH}
+
+
+class Perceiver(Protocol):
+    """Built as `Perceiver(robot)`. It gets the captures of all the devices of one `Source`."""
+
+    def follow(self, record: Record) -> None:
+        """Each tick's record, in order, which says where the robot was. Copy what is kept: its lists are reused."""
+
+    def perceive(self, captures: Sequence[Any]) -> Frame | None:
+        """Called often, mostly with nothing new. A frame carries the time of its data, so that it ages with them."""
+
+
+class Perception:
+    def __init__(self, robot: Robot, sources: Iterable[Source]) -> None:
+        self.perceivers: dict[Source, Perceiver] = {
+            source: pkgutil.resolve_name(PERCEIVERS[source])(robot) for source in sorted(set(sources))
+        }
+
+    def step(self, records: Iterable[Record], captures: Sequence[Capture]) -> list[Frame]:
+        """Takes what is new since the last call, and gives the new frames."""
+        for record in records:
+            for perceiver in self.perceivers.values():
+                perceiver.follow(record)
+        frames = (
+            perceiver.perceive([capture for capture in captures if _SOURCES[type(capture)] == source])
+            for source, perceiver in self.perceivers.items()
+        )
+        return [frame for frame in frames if frame is not None]
