@@ -22,7 +22,7 @@ def fold_into_dense_layers(model: onnx.ModelProto) -> None:
     inferred = onnx.shape_inference.infer_shapes(model).graph
     shapes = {
         value.name: [size.dim_value for size in value.type.tensor_type.shape.dim]
-        for value in (*inferred.input, *inferred.value_info)
+        for value in (*inferred.input, *inferred.value_info, *inferred.output)
     }
     uses = Counter([*_names_read(graph), *(output.name for output in graph.output)])
     makers = {name: node for node in graph.node for name in node.output}

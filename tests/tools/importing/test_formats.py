@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 
+from surefoot.policies.model import Model
 from surefoot.robots.loading import load_robot
 from surefoot.sim.physics.legged_body import LeggedBody
 from surefoot.tools.importing.importer import import_policy
@@ -249,3 +250,17 @@ def test_a_later_group_does_not_reset_the_historys_order(tmp_path):
     configuration["observations"] = {"a": {"use_gym_history": True, **dict(first)}, "b": dict([last])}
     path, robot = write(tmp_path / "deploy.yaml", configuration), RobotModel(quadruped(tmp_path))
     assert read_source(path, robot, {"weights": "unread.onnx"})[2].history.group == "time"
+
+
+def test_a_phase_runs_from_the_very_command_at_which_standing_ends(tmp_path):
+    path = write(tmp_path / "deploy.yaml", deploy_yaml(TREE, gait_phase={"params": {"period": 0.6}}))
+    network(tmp_path / "policy.onnx", 47, 12)
+    import_policy(path, quadruped(tmp_path), tmp_path / "out")
+    model, targets = Model(tmp_path / "out/policy.onnx"), []
+    for speed in (0.0999, 0.1, 0.1001):
+        model.reset()
+        model.flat_inputs.fill(0)
+        model.inputs["command"][0, 0] = speed
+        model.step()
+        targets.append(model.flat_outputs.copy())
+    assert np.abs(targets[1] - targets[2]).max() < 1e-4 < 1e-2 < np.abs(targets[1] - targets[0]).max()
