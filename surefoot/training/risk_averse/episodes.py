@@ -15,11 +15,16 @@ from surefoot.training.risk_averse.sight import REGIONS
 
 COMMANDS = ((-1.0, 1.0), (-0.5, 0.5), (-1.0, 1.0))  # vx, vy in m/s; yaw rate in rad/s
 KIND_SHARES = (0.2, 0.1, 0.17, 0.36, 0.17)
-HIDING = (0.25, 0.55)  # the intensities between which a region's chance of hiding its ground rises from 0 to 1
+HIDING = (0.3, 0.55)  # the intensities between which a region's chance of hiding its ground rises from 0 to 1
+DESCENT_SHARE = 0.4  # of the episodes on steps and stairs begin on top; from below, a short one never gets so far
+FOOTPRINT = 0.55  # m around the base
 HOLDS = (1, 5, 5, 5, 10, 10**9)  # steps for which a region's scatter stays the same
 EMPTY_GROUND = -200j  # from a pit to a place with nothing around
 GAPS = (0.4, 1.4)  # m from the leading foot to an obstacle that it is sent towards
+SPREADS = (0.1, 0.5, 1.0)  # rad by which its course may miss that
 APPROACH_WALK = 3.0  # m, after which such an obstacle is behind it
+OVERRUN = 0.2  # m past a hidden pit's edge; one that went on would learn that ground is good once it has borne a foot
+MARGINS = (0.08, 1.0)  # m; the most by which a noisy region reaches past its pit, in half of the episodes each
 # The distance to a pit in unseen ground is exponential, so that having come some way blind says nothing of the rest.
 BLIND_GAP, BLIND_MEAN_GAP = 0.17, 0.35  # m from the leading foot: the least, and the mean beyond that
 HOLE_SHARE = 0.75  # of those pits; the others are large, and a working camera often sees a corner of them
@@ -88,14 +93,22 @@ class Episodes:
             return self._blind(row, (park.holes if random.random() < HOLE_SHARE else park.pits)[number], course)
         if draw < obstacles * 0.25:
             return _centre(park.islands[number]), random.uniform(-np.pi, np.pi)
+        if draw >= obstacles:
+            return self._noisy(row, park.pits[number], course)
         box = (park.walls if draw < obstacles * 0.55 else park.pits)[number]
-        place, bearing = self._approach(box, course, random.uniform(*GAPS), random.choice([0.1, 0.5, 1.0]))
-        if draw < obstacles:
-            return place, bearing
-        shift = 0 if random.random() < mix.pits else EMPTY_GROUND
-        intensity, margin = random.random(), random.uniform(0, 0.08) * np.array([-1, 1])
+        return self._approach(box, course, random.uniform(*GAPS), random.choice(SPREADS))
+
+    def _noisy(self, row: int, pit: Box, course: float) -> tuple[complex, float]:
+        """The region lies over the pit, or over as much empty ground."""
+        random = self._random
+        shift = 0 if random.random() < self.mix.pits else EMPTY_GROUND
+        intensity, gap = random.random(), random.uniform(*GAPS)
         hides = random.uniform(*HIDING) < intensity
-        self._add_region(row, 0, box.x + margin, box.y + margin + np.imag(shift), intensity, hides)
+        margin = random.uniform(0, random.choice(MARGINS)) * np.array([-1, 1])
+        self._add_region(row, 0, pit.x + margin, pit.y + margin + np.imag(shift), intensity, hides)
+        if hides:
+            self._walk[row] = gap + OVERRUN
+        place, bearing = self._approach(pit, course, gap, random.choice(SPREADS))
         return place + shift, bearing
 
     def _blind(self, row: int, pit: Box, course: float) -> tuple[complex, float]:
@@ -108,8 +121,7 @@ class Episodes:
         if random.random() < GLIMPSE_SHARE:
             sight.glimpse[row], sight.faults["holes"][row] = random.uniform(*GLIMPSES), random.uniform(0, 0.3)
             gap += sight.glimpse[row] - GLIMPSES[0]
-        # One that misses the pit must not go on to learn that unseen ground is good.
-        self._walk[row] = gap + BLIND_GAP
+        self._walk[row] = gap + OVERRUN
         return self._approach(pit, course, gap, 0.15)
 
     def _lane(self, row: int) -> tuple[complex, float]:
@@ -117,6 +129,9 @@ class Episodes:
         kind = KINDS[random.choice(len(KINDS), p=KIND_SHARES)]
         self._graded[row] = kind in ("blocks", "steps", "stairs")
         place = self.park.entrance(kind, self.levels[row]) + complex(*random.uniform(-0.08, 0.08, 2))
+        if (tops := self.park.tops[kind, self.levels[row]]) and random.random() < DESCENT_SHARE:
+            top = tops[random.integers(len(tops))]
+            place = complex(random.uniform(top.x[0] + FOOTPRINT, top.x[1] - FOOTPRINT), place.imag)
         if self.mix.noisy:
             for slot in range(random.integers(REGIONS + 1)):
                 centre, size = place + complex(*random.uniform(-4, 4, 2)), random.uniform(0.4, 1.5, (2, 1)) * [-1, 1]

@@ -113,7 +113,8 @@ class Gait(nn.Module):
         self.upper = constant([joint.upper - LIMIT_MARGIN for joint in robot.joints])
         self.slew = constant([SPEED_MARGIN * joint.max_speed * PERIOD for joint in robot.joints])
         self.command_change = constant(COMMAND_CHANGE)
-        self.action_scale, self.swing_action_scale = constant(ACTION_SCALE), constant(SWING_ACTION_SCALE)
+        self.sideways_scale, self.upward_scale = constant([*ACTION_SCALE[:2], 0]), constant([0, 0, ACTION_SCALE[2]])
+        self.swing_action_scale = constant(SWING_ACTION_SCALE)
 
         x, y, z = (self.hip + self.stance).tolist()
         self.travel_matrix = constant(
@@ -175,10 +176,13 @@ class Gait(nn.Module):
 
     def decode(self, action: Tensor, encoded: Encoded) -> Tensor:
         """`action` moves each foot off the clock's path. No target moves faster than its drive can."""
-        scale = self.action_scale + encoded.swing * self.swing_action_scale
+        activity = encoded.memory["memory_activity"]
+        # A standing foot is only raised or lowered: pushed sideways for long, it would slide, and the legs would splay.
+        sideways = activity[..., None] * self.sideways_scale
+        scale = self.upward_scale + sideways + encoded.swing * self.swing_action_scale
         feet = encoded.centre + encoded.mirror @ action.reshape(-1, 4, 3) * scale
         change = (self.leg.angles(feet) * self.joint_signs).flatten(1) - encoded.previous_target
-        change = change * (STANDING_SMOOTHING + (1 - STANDING_SMOOTHING) * encoded.memory["memory_activity"])
+        change = change * (STANDING_SMOOTHING + (1 - STANDING_SMOOTHING) * activity)
         return (encoded.previous_target + change.clamp(-self.slew, self.slew)).clamp(self.lower, self.upper)
 
     def _check_legs(self, robot: Robot) -> None:

@@ -1,6 +1,7 @@
 """The training ground: lanes of rising difficulty to walk over, and pits, walls and islands not to be crossed."""
 
 import itertools
+from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
@@ -39,6 +40,7 @@ class Park:
     def __init__(self, seed: int) -> None:
         self._random = np.random.default_rng(seed)
         self.terrain = Terrain()
+        self.tops: defaultdict[tuple[str, int], list[Box]] = defaultdict(list)  # of the ridges, by kind and level
         for level in range(LEVELS):
             rise = {kind: most * (level + 1.5) / (LEVELS + 0.5) for kind, most in HIGHEST.items()}
             self._add_cells("rough", level, 0.5, rise["rough"])
@@ -79,6 +81,7 @@ class Park:
                 centre = self.entrance(kind, level) + side * (foot + length / 2)
                 for step in range(steps):
                     self._add(centre, length - 2 * tread * step, TILE, rise * (step + 1))
+                self.tops[kind, level].append(self.terrain.boxes[-1])
                 foot += length + 1.4
 
     def _add_obstacle(self, index: int, row: int, height: float) -> Box:

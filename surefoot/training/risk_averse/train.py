@@ -35,10 +35,10 @@ from surefoot.training.walking.trainer import describe, sample
 # The minutes of each phase, which `--minutes` scales, and its episodes.
 PHASES = {
     "teacher-legs": (11.0, Mix(obstacles=0.06)),
-    "teacher-pace": (1.0, Mix(obstacles=0.55, seconds=4)),
-    "imitation": (6.0, Mix(obstacles=0.12, noisy=0.22, covered=0.26, pits=0.25, seconds=5)),
+    "teacher-pace": (1.0, Mix(obstacles=0.5, seconds=4)),
+    "imitation": (5.5, Mix(obstacles=0.12, noisy=0.2, covered=0.22, pits=0.25, seconds=5)),
     "student-legs": (1.5, Mix(obstacles=0.05, noisy=0.08, covered=0.1)),
-    "student-pace": (3.0, Mix(obstacles=0.16, noisy=0.27, covered=0.27, seconds=4)),
+    "student-pace": (3.0, Mix(obstacles=0.14, noisy=0.22, covered=0.2, seconds=4)),
 }
 TEACHER_DEVIATION, STUDENT_DEVIATION = 0.45, 0.2
 FIRST_LEVELS = 3  # over which a new teacher is spread; later phases begin on all
