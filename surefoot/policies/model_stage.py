@@ -13,7 +13,7 @@ from surefoot.errors import InputError, suggestion
 from surefoot.policies.model import Model
 from surefoot.policies.stage import Finding, Signals, Stage
 from surefoot.robots.description import Robot
-from surefoot.robots.signals import Frame
+from surefoot.robots.signals import Frame, shared
 
 JOINT_SIGNALS = frozenset({"joint_position", "joint_velocity", "joint_target", "previous_target"})
 LEG_SIGNALS = frozenset({"leg_status"})
@@ -127,7 +127,7 @@ class PolicyStage(ModelStage):
     def _by_robot_joint(self, field: str, values: list[float]) -> list[float]:
         if len(values) != len(self.joint_order) or not all(map(math.isfinite, values)):
             raise InputError(f"{self.model.path}: its manifest needs a finite {field} for each joint")
-        return [value for _, value in sorted(zip(self.joint_order, values, strict=True))]
+        return [shared(value) for _, value in sorted(zip(self.joint_order, values, strict=True))]
 
 
 def _places(tensors: Mapping[str, np.ndarray], orders: Mapping[str, list[int]]) -> list[int]:

@@ -4,6 +4,7 @@ Everything is plain Python floats in lists: for a few dozen values on cold cache
 a log unchanged. Joint lists are in the robot file's order. Times are CLOCK_MONOTONIC seconds.
 """
 
+import functools
 from enum import IntEnum, StrEnum
 
 from msgspec import Struct, field
@@ -11,6 +12,12 @@ from msgspec import Struct, field
 from surefoot.robots.description import Robot
 
 NEVER = -1e9  # the time of a sample that has not arrived yet
+
+
+@functools.cache
+def shared(value: float) -> float:
+    """One object for all equal values, in a table that each tick reads: every other would be a cache miss."""
+    return float(value)
 
 
 class Source(StrEnum):

@@ -151,13 +151,13 @@ class LeggedController:
             commands = self._rising(inputs, elapsed, found)
         else:
             commands = self._lowering(elapsed)
-        clamped = self._limits.apply(commands, state.sent, measured.angles, measured.speeds, step)
+        clamped, lagging = self._limits.apply(commands, state.sent, measured.angles, measured.speeds, step)
         state.sent = commands.position
         for leg in measured.lost_legs:
             for joint in self._leg_joints[leg]:
                 commands.enabled[joint] = False
-        if signals is not None and not inputs.conditions.shadow:
-            self._watch_targets(clamped, now, found)
+        if signals and (clamped or lagging or state.clamped or state.lagging) and not inputs.conditions.shadow:
+            self._watch_targets(clamped, lagging, now, found)
         return commands, signals
 
     def finished(self, inputs: Inputs, mode: Mode, elapsed: float) -> bool:
@@ -295,14 +295,8 @@ class LeggedController:
         errors = map(operator.sub, self.policy.default_pose, self._joints.state.angles)
         return [joint for joint, error in enumerate(errors) if abs(error) > self._safety.tracking_error / 2]
 
-    def _watch_targets(self, clamped: list[int], now: float, found: Found) -> None:
-        state, limit = self.state, self._safety.tracking_error
-        lagging = []
-        if math.dist(state.sent, self._joints.state.angles) > limit:  # else no single joint can be that far off
-            errors = map(operator.sub, state.sent, self._joints.state.angles)
-            lagging = [joint for joint, error in enumerate(errors) if abs(error) > limit]
-        if not (clamped or lagging or state.clamped or state.lagging):
-            return
+    def _watch_targets(self, clamped: list[int], lagging: list[int], now: float, found: Found) -> None:
+        state = self.state
         # A failed leg cannot follow, and its targets mean nothing.
         failed = {joint for leg, status in enumerate(state.leg_status) if status for joint in self._leg_joints[leg]}
         state.clamped = {joint: state.clamped.get(joint, now) for joint in clamped if joint not in failed}

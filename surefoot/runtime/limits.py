@@ -3,15 +3,16 @@
 from collections.abc import Sequence
 
 from surefoot.robots.description import Robot
-from surefoot.robots.signals import Commands
+from surefoot.robots.signals import Commands, shared
 
 
 class Limits:
     def __init__(self, robot: Robot) -> None:
         self._joints = [
-            (index, joint.lower, joint.upper, joint.max_slew, joint.max_speed, joint.max_torque)
+            (index, *map(shared, (joint.lower, joint.upper, joint.max_slew, joint.max_speed, joint.max_torque)))
             for index, joint in enumerate(robot.joints)
         ]
+        self._tracking_error = robot.safety.tracking_error
 
     def clamp(self, angles: Sequence[float]) -> list[float]:
         return [min(max(angle, joint[1]), joint[2]) for angle, joint in zip(angles, self._joints, strict=True)]
@@ -23,13 +24,14 @@ class Limits:
         angles: Sequence[float],
         speeds: Sequence[float],
         step: float,
-    ) -> list[int]:
-        """Limits `commands` in place, and returns the joints whose targets were beyond their range.
+    ) -> tuple[list[int], list[int]]:
+        """Limits `commands` in place. Returns the joints whose targets were beyond their range, and those that lag.
 
         Everything given must be finite, since a clamp turns NaN into an end stop. `previous` is the target of `step`
         seconds ago. Torque is limited through the gains: moving the target instead could break the other limits.
         """
-        targets, stiffness, damping, clamped = commands.position, commands.stiffness, commands.damping, []
+        targets, stiffness, damping = commands.position, commands.stiffness, commands.damping
+        clamped, lagging, ahead, behind = [], [], self._tracking_error, -self._tracking_error
         if len(targets) != len(self._joints):
             raise ValueError(f"{len(targets)} targets for {len(self._joints)} joints")
         for index, lower, upper, slew, max_speed, max_torque in self._joints:
@@ -40,7 +42,10 @@ class Limits:
             reach = slew * step
             if not -reach <= target - before <= reach:
                 targets[index] = target = before - reach if target < before else before + reach
-            spring = stiffness[index] * (target - angles[index])
+            error = target - angles[index]
+            if not behind <= error <= ahead:
+                lagging.append(index)
+            spring = stiffness[index] * error
             if not -max_speed <= speed <= max_speed and spring * speed > 0:
                 stiffness[index] = spring = 0.0
             torque = spring - damping[index] * speed
@@ -48,4 +53,4 @@ class Limits:
                 scale = max_torque / abs(torque)
                 stiffness[index] *= scale
                 damping[index] *= scale
-        return clamped
+        return clamped, lagging

@@ -12,7 +12,7 @@ def limited(target, *, before=None, angle=None, speed=0.0, stiffness=2.0, dampin
     """The knee's target, stiffness and damping after the limits, and the joints that were clamped."""
     commands = Commands(position=[0.5, target], stiffness=[3.0, stiffness], damping=[0.1, damping])
     before, angle = (target if value is None else value for value in (before, angle))
-    clamped = Limits(ROBOT).apply(commands, [0.5, before], [0.5, angle], [0.0, speed], STEP)
+    clamped, _ = Limits(ROBOT).apply(commands, [0.5, before], [0.5, angle], [0.0, speed], STEP)
     assert (commands.position[0], commands.stiffness[0], commands.damping[0]) == (0.5, 3.0, 0.1)
     return commands.position[1], commands.stiffness[1], commands.damping[1], clamped
 
@@ -23,6 +23,11 @@ class TestEitherWay:
         assert limited(sign * 2.0) == (sign * 2.0, 2.0, 0.0, [])
         assert limited(sign * 7.0, before=sign * 1.9, angle=sign * 1.9) == (sign * 2.0, 2.0, 0.0, [1])
         assert Limits(ROBOT).clamp([sign * 3.0, sign * 1.0]) == [sign * 2.0, sign * 1.0]
+
+    def test_a_joint_lags_only_beyond_the_tracking_error(self, sign):
+        for error, lagging in ((0.8, []), (0.801, [1])):
+            commands = Commands(position=[0.0, sign * error], stiffness=[1.0] * 2, damping=[0.0] * 2)
+            assert Limits(ROBOT).apply(commands, commands.position[:], [0.0] * 2, [0.0] * 2, STEP) == ([], lagging)
 
     def test_slew(self, sign):
         assert limited(1 + sign * 0.19, before=1.0)[0] == 1 + sign * 0.19
