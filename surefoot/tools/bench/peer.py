@@ -14,10 +14,11 @@ import numpy as np
 
 from surefoot.errors import InputError, SurefootError
 from surefoot.robots.loading import load_robot
-from surefoot.runtime.processes import realtime
+from surefoot.runtime.warm_up import POLICY_STEPS
 from surefoot.tools.bench.measure import ROUNDS, SUREFOOT, Row, Settings, loaded, memory, paced, period_errors
+from surefoot.tools.bench.replaying import replayed_apart
 from surefoot.tools.bench.service import outing
-from surefoot.tools.bench.tick import Walk
+from surefoot.tools.bench.tick import walked
 from surefoot.tools.demo.simulated_robot import SimulatedRobot
 from surefoot.tools.importing.importer import import_policy
 
@@ -59,12 +60,13 @@ def run(settings: Settings) -> list[Row]:
 
 
 def _steps(peer: Peer, robot: str, seconds: float) -> list[Row]:
-    walk = Walk(load_robot(robot), seconds)
-    ours = {"policy step": walk.replayed(), "policy step among servo ticks": walk.replayed(servo_paced=True)}
-    realtime.freeze_heap()
-    rows = []
-    for case, step in ours.items():  # apart, or each of ours would keep the other's code in the caches
-        times = paced({"peer": lambda period: peer.order("step", period), case: step}, RATE, seconds)
+    walk, rows = walked(load_robot(robot), seconds), []
+    for _ in range(POLICY_STEPS):  # as many as warm ours up
+        peer.order("step", 0)
+    # In turn, or each of our cases would keep the other's code in the caches.
+    for case, servo_paced in (("policy step", False), ("policy step among servo ticks", True)):
+        with replayed_apart(walk, servo_paced=servo_paced) as ours:
+            times = paced({"peer": lambda period: peer.order("step", period), case: ours}, RATE, seconds)
         for name, share in (("median", 50), ("99th percentile", 99)):
             rows.append(_row(f"{case}, {name}, us", *(1e6 * np.percentile(each, share) for each in times.values())))
     return rows

@@ -11,10 +11,9 @@ from surefoot.robots.loading import load_robot
 from surefoot.robots.signals import Source
 from surefoot.runtime import warm_up
 from surefoot.runtime.processes import realtime
-from surefoot.runtime.processes.channels import MAX_SIGNAL_BYTES, Channels
-from surefoot.runtime.processes.shared import Ring
 from surefoot.runtime.tick import Tick
 from surefoot.tools.bench.measure import Row, Settings, summary
+from surefoot.tools.bench.replaying import used_ring
 
 _SIMULATED = [Source.JOINTS, Source.IMU, Source.WHEELS]
 
@@ -41,17 +40,9 @@ def keeps_out(robot: Robot) -> bool:
     return any(table["kind"] == "keep-out" for table in robot.stages)
 
 
-def used_ring(tick: Tick) -> Ring:
-    """The service has touched every page of its records' ring before it can be armed."""
-    ring = Channels.open(tick.robot).records
-    for _ in range(ring.cells):
-        ring.write(bytes(MAX_SIGNAL_BYTES))
-    return ring
-
-
 def _timed(case: str, tick: Tick, seconds: float) -> Row:
     robot, made_up = tick.robot, warm_up.MadeUpRobot(tick, warm_up.made_up_frames(tick))
-    ring = used_ring(tick)
+    ring = used_ring(robot)
     standing, second = round((robot.safety.rise_time + robot.safety.blend_time) * robot.rate), round(robot.rate)
     for number in range(standing):
         tick.step(made_up.inputs(number / robot.rate))
