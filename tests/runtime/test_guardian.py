@@ -133,13 +133,31 @@ def test_the_shortest_time_out_does_not_kill_a_punctual_loop(monkeypatch, rate):
 
 def test_the_driver_that_killed_control_does_not_keep_the_others_from_stopping(monkeypatch):
     bus, imu = Mock(joints=[1], sources={Source.JOINTS}), Mock(joints=(), sources={Source.IMU})
-    bus.take_over.side_effect = bus.read.side_effect = bus.write.side_effect = OSError("broken")
+    bus.take_over.side_effect, bus.write.side_effect = OSError("broken"), OSError("and so on")
+    bus.read.side_effect = bus.write.side_effect
     world = World(monkeypatch, others=[bus, imu])
     world.guardian.beat(WALKING)
     with pytest.raises(OSError, match="broken"):
         world.guard(lambda _: True)
     assert (world.writes[0].mode, world.writes[-1]) == (DriveMode.SAFE, OFF)
     assert imu.method_calls == []  # it could hang, too
+
+
+@pytest.mark.parametrize(
+    ("joints", "sources", "needed"),
+    [
+        ((), {Source.WHEELS, Source.IMU}, True),  # a car's board
+        ((), set(), True),  # a steering servo, which reports nothing
+        ([1], {Source.IMU}, True),
+        ((), guardian._SENSES, False),
+    ],
+)
+def test_it_stops_every_driver_that_could_move_something(monkeypatch, joints, sources, needed):
+    driver = Mock(joints=joints, sources=sources)
+    world = World(monkeypatch, others=[driver])
+    world.guardian.beat(WALKING)
+    world.guard(lambda _: True)
+    assert driver.write.called == needed
 
 
 def test_a_pause_of_the_whole_machine_is_no_hang(world):

@@ -17,6 +17,12 @@ def limited(target, *, before=None, angle=None, speed=0.0, stiffness=2.0, dampin
     return commands.position[1], commands.stiffness[1], commands.damping[1], clamped
 
 
+def test_no_target_goes_out_unchecked():
+    commands = Commands(position=[0.0, 0.0, 99.0], stiffness=[1.0] * 3, damping=[0.0] * 3)
+    with pytest.raises(ValueError, match="3 targets for 2 joints"):
+        Limits(ROBOT).apply(commands, [0.0] * 2, [0.0] * 2, [0.0] * 2, STEP)
+
+
 @pytest.mark.parametrize("sign", [1, -1])
 class TestEitherWay:
     def test_position(self, sign):
