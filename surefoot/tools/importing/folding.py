@@ -33,6 +33,8 @@ def fold_into_dense_layers(model: onnx.ModelProto) -> None:
         plain = (settings.get("alpha", 1), settings.get("beta", 1), settings.get("transA", 0)) == (1, 1, 0)
         if not (plain and all(name in constants and uses[name] == 1 for name in layer.input[1:])):
             continue
+        if constants[layer.input[1]].data_type != onnx.TensorProto.FLOAT:
+            continue
         weights, bias = (numpy_helper.to_array(constants[name]).astype(float) for name in layer.input[1:])
         weights = weights if settings.get("transB") else weights.T  # outputs by inputs
         while (node := makers.get(layer.input[0])) and uses[layer.input[0]] == 1:
@@ -58,6 +60,8 @@ def _fold(
 ) -> tuple[np.ndarray, np.ndarray] | None:
     """The layer that does `node`'s work too, on a row of `width` values."""
     if node.op_type not in _SCALING | _MOVING or not 0 < width <= MAX_WIDENING * weights.shape[1] + 8:
+        return None
+    if node.op_type == "Concat" and constants:  # it would add values of its own, which are no places in the row
         return None
     evaluator = ReferenceEvaluator(node, opsets=opsets)
     exact = {name: value.astype(float) if value.dtype.kind == "f" else value for name, value in constants.items()}

@@ -11,6 +11,8 @@ CONSTANTS = {
     "deviation": np.float32(RANDOM.uniform(0.5, 2, 6)),
     "tiny": np.float32(1e-7),
     "order": np.array([5, 0, 0, 3, 2, 1]),
+    "four": np.arange(4),
+    "padding": np.float32([[0, 50]]),
     "weights": np.float32(RANDOM.normal(0, 1, (6, 6))),
     "bias": np.float32(RANDOM.normal(0, 1, 6)),
 }
@@ -20,7 +22,7 @@ def model(steps, outputs=(), **dense):
     """Each step is a kind of node and its inputs, in which "x" is the step before. A dense layer follows them."""
     nodes = []
     for number, (kind, *given) in enumerate([*steps, ("Gemm", "x", "weights", "bias")]):
-        settings = {"Gather": {"axis": 1}, "Gemm": dense}.get(kind, {})
+        settings = {"Gather": {"axis": 1}, "Concat": {"axis": 1}, "Gemm": dense}.get(kind, {})
         nodes.append(
             helper.make_node(kind, [f"x{number}" if n == "x" else n for n in given], [f"x{number + 1}"], **settings)
         )
@@ -52,6 +54,8 @@ NORMALISING = [("Gather", "x", "order"), ("Sub", "x", "mean"), ("Div", "x", "dev
         (model([("Mul", "x", "deviation"), ("Tanh", "x"), ("Add", "x", "mean")]), ["Mul", "Tanh"]),
         (model([("Div", "deviation", "x")]), ["Div"]),
         (model([("Mul", "x", "x")]), ["Mul"]),
+        (model([*NORMALISING, ("Concat", "x")]), []),
+        (model([("Gather", "x", "four"), ("Concat", "x", "padding")]), ["Gather", "Concat"]),
         (model([("Sub", "x", "mean"), ("Div", "x", "tiny")]), ["Sub"]),  # folded, rounding would swamp the result
     ],
 )
@@ -61,3 +65,17 @@ def test_only_what_keeps_the_result_is_folded(graph, left):
     fold_into_dense_layers(graph)
     assert [node.op_type for node in graph.graph.node] == [*left, "Gemm"]
     np.testing.assert_allclose(outputs(graph, values), before, rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", [TensorProto.FLOAT16, TensorProto.DOUBLE])
+def test_a_layer_of_another_precision_is_left_as_it_is(kind):
+    graph = model([("Cast", "x")])
+    graph.graph.node[0].attribute.append(helper.make_attribute("to", kind))
+    graph.graph.output[0].type.tensor_type.elem_type = kind
+    for tensor in graph.graph.initializer:
+        if tensor.name in ("weights", "bias"):
+            values = CONSTANTS[tensor.name].astype(helper.tensor_dtype_to_np_dtype(kind))
+            tensor.CopyFrom(numpy_helper.from_array(values, tensor.name))
+    before = graph.SerializeToString()
+    fold_into_dense_layers(graph)
+    assert graph.SerializeToString() == before
