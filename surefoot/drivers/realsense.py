@@ -81,7 +81,7 @@ class RealSense(Driver):
             if self._sensor is not None:
                 self._poll(now)
             elif now >= self._retry_at:
-                self._heard, self.problem = now, "starting"
+                self._heard, self.problem = NEVER, "starting"
                 self._open()
         except (RuntimeError, ImportError) as error:  # the latter also for a missing libusb
             self.close()
@@ -96,6 +96,8 @@ class RealSense(Driver):
             optics = (lens.fx, lens.fy), (lens.ppx, lens.ppy)
             self._image = DepthImage(now, depth, *optics, self.options.position, self._rotation)
             self._heard, self.problem = now, ""
+        elif self._heard == NEVER:  # opening takes seconds, which are no silence
+            self._heard = now
         elif now - self._heard > SILENCE:
             self.errors += 1
             raise RuntimeError("the camera went silent")

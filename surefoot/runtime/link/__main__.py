@@ -10,6 +10,8 @@ from surefoot.runtime.processes import realtime
 from surefoot.runtime.processes.channels import attach
 from surefoot.runtime.processes.children import ended_if_hung
 
+HANG_SECONDS = 5
+
 
 def main() -> int:
     endings: list[int] = []
@@ -26,7 +28,7 @@ def main() -> int:
         return error.exit_status
     realtime.raise_all_threads(realtime.LINK_PRIORITY)
     try:
-        with ended_if_hung() as alive:
+        with ended_if_hung(HANG_SECONDS) as alive:
             while not endings and os.getppid() == launch.parent:
                 alive()
                 server.step()

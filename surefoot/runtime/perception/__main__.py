@@ -18,6 +18,7 @@ from surefoot.runtime.processes.children import ended_if_hung
 from surefoot.runtime.records import Record
 
 POLL = 0.01  # s
+HANG_SECONDS = 30  # for each device: a camera opens within `read`, which can take many seconds
 
 
 def serve(launch: Launch, channels: Channels) -> None:
@@ -32,11 +33,12 @@ def serve(launch: Launch, channels: Channels) -> None:
             stack.callback(driver.close)
         realtime.raise_all_threads(realtime.PERCEPTION_PRIORITY)
         stack.callback(realtime.give_up_priority)
-        alive = stack.enter_context(ended_if_hung())
+        alive = stack.enter_context(ended_if_hung(HANG_SECONDS))
         while os.getppid() == launch.parent:
             alive()
             for driver in drivers:
                 driver.read(unused, time.monotonic())
+                alive()
             captures = [capture for driver in drivers for capture in iter(driver.take, None)]
             for frame in perception.step(map(decode, iter(channels.records.next, None)), captures):
                 channels.frames.publish(frame)

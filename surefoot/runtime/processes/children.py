@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
-HANG_SECONDS = 5
 
 
 class Child:
@@ -51,14 +50,14 @@ class Child:
 
 
 @contextmanager
-def ended_if_hung() -> Iterator[Callable[[], object]]:
-    """Gives a function to call at each turn of a loop. If the calls stop, the kernel ends this process.
+def ended_if_hung(seconds: int) -> Iterator[Callable[[], object]]:
+    """Gives a function to call at each turn of a loop. If the calls stop for `seconds`, the kernel ends this process.
 
     The journal gets the place where it hung, and the keeper starts another.
     """
     faulthandler.register(signal.SIGALRM, sys.__stderr__ or 2, chain=True)
     try:
-        yield functools.partial(signal.alarm, HANG_SECONDS)
+        yield functools.partial(signal.alarm, seconds)
     finally:
         signal.alarm(0)
 

@@ -118,8 +118,7 @@ def test_bad_messages_are_dropped_and_counted_but_a_stop_in_one_is_obeyed(rig, s
 HANGING = """
 import sys, threading
 from surefoot.runtime.link import __main__ as link
-from surefoot.runtime.processes import children
-children.HANG_SECONDS = 1
+link.HANG_SECONDS = 1
 link.Server.step = lambda _: threading.Event().wait()
 sys.exit(link.main())
 """
