@@ -110,6 +110,8 @@ def _walls(gaps: np.ndarray, radius: float) -> tuple[list[float], list[float]]:
 def _choose(now: float, later: list[float]) -> int:
     """The nearest candidate that keeps the barrier, from the present value and from each candidate's."""
     standing = later[_STANDING]  # which will do until the value is spent
+    if not math.isfinite(standing):
+        return _TURNING
     least = standing + GAIN if now < 0 else min(barrier.least_value(now, MARGIN, DECAY, LOOK_AHEAD), standing)
     chosen = next((index for index, value in enumerate(later) if least <= value < math.inf), _STANDING)
     return (

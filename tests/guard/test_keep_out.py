@@ -56,6 +56,16 @@ def test_a_robot_that_is_too_near_may_leave_and_is_backed_off_if_pushed_on():
     assert decision.command[1, 0] < 0
 
 
+@pytest.mark.parametrize("value", [np.nan, -np.inf, np.inf])
+@pytest.mark.parametrize("rows", [slice(1, None), slice(9, 10)], ids=["every candidate", "standing"])
+def test_a_value_that_is_not_finite_lets_it_only_turn(value, rows):
+    keep_out = KeepOut(str(SHIPPED / "solo8-keep-out.onnx"))
+    step = keep_out.model.step
+    keep_out.model.step = lambda: step() or keep_out.model.outputs["value"][rows].fill(value)
+    (decision,) = keep_out.decide(DistanceMap.of(ROOM), [0j], [0.0], [[1.0, 0.0, 0.25]])
+    assert decision.command == [0, 0, 0.25]
+
+
 def test_in_a_zone_or_off_the_map_it_stands():
     decision = decide([2.5, -30], [0, 0], [1.0, 0.0, 0.5])
     assert decision.inside.all() and not decision.command.any()
