@@ -94,6 +94,28 @@ def test_covered_cameras_hide_pits_that_no_other_camera_gives_away(body, request
     assert array(field.danger())[looks_level].mean() > 0.25
 
 
+def test_a_standing_robot_neither_shakes_nor_slides(body, request_):
+    walkers = trials.Walkers(SHIPPED / "anymal-policy.onnx", body[0], Terrain(), 24, request_)
+    walkers.start(np.arange(24), 0, 0, (0, 0, 0))
+    field = walkers.field
+    states = [(field.state.joint_velocity.abs(), places(field.state.position).copy()) for _ in walkers.run(5)][100:]
+    assert torch.stack([speeds for speeds, _ in states]).mean((0, 2)).max() < 0.08
+    assert np.abs(states[-1][1] - states[0][1]).max() < 0.02
+
+
+def test_with_its_front_covered_it_never_wishes_to_go(body, request_):
+    walkers = trials.Walkers(SHIPPED / "anymal-policy.onnx", body[0], Terrain(), 8, request_)
+    walkers.heights = camera_trials.RayCastMaps(walkers, Terrain(), "front")
+    walkers.start(np.arange(8), 0, np.linspace(0, 3, 8), (trials.SPEED, 0, 0))
+    paces = [walkers.model.outputs["pace"].max() for time in walkers.run(8) if time > 0.2]
+    assert max(paces) == 0
+
+
+@pytest.mark.slow
+def test_with_its_front_covered_it_stays_put_for_a_minute(body, request_):
+    assert camera_trials.refuses_blind(SHIPPED / "anymal-policy.onnx", body[0], 12, request_).count == 12
+
+
 @pytest.mark.slow
 def test_trainings_sight_agrees_with_the_ray_cast_map(body, request_):
     terrain = Terrain(boxes=[Box((0.8, 3.0), (-3.0, 3.0), -0.8), Box((-3.0, -0.8), (-3.0, 3.0), 0.2)])
