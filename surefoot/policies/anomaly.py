@@ -22,7 +22,7 @@ class AnomalyStage(ModelStage):
 
     def __init__(self, options: Options, robot: Robot, where: str) -> None:
         super().__init__(options, robot, where)
-        self.reads = [name for name in self.reads if name != "anomaly_tolerance"] + ["command", "override"]
+        self.reads = [name for name in self.reads if name != "anomaly_tolerance"] + ["override"]
         self.writes = [*self.writes, "command"]
         self._causes = files.convert(self.manifest.settings.get("causes"), list[str], f"{self.model.path}: causes")
 

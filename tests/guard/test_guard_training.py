@@ -5,9 +5,10 @@ import pytest
 import torch
 from scipy import signal
 
+from surefoot.policies.model import SHIPPED
 from surefoot.robots.loading import load_robot
 from surefoot.tools.main import main
-from surefoot.training.guard import approach
+from surefoot.training.guard import anomalies, approach
 from surefoot.training.guard.fleet import upright
 from tests.support import write_robot
 
@@ -26,9 +27,27 @@ def test_the_second_before_a_fall_is_not_normal():
     assert upright({"true_fallen": (torch.arange(200) >= 120)[:, None]}).sum() == 70
 
 
+def test_a_level_lies_where_the_tail_says_whatever_one_mishap_does():
+    peaks = 2 + torch.empty(3000, 50).exponential_(generator=torch.Generator().manual_seed(0))
+    levels = anomalies.tail_level(peaks, allowed=0.1)
+    assert levels.mean().item() == pytest.approx(2 + np.log(3000 / 0.1), abs=0.8)
+    peaks[peaks.argmax(0), torch.arange(50)] = 1000
+    assert anomalies.tail_level(peaks, allowed=0.1).equal(levels)
+
+
 def test_it_will_not_write_over_the_policy_that_it_guards(tmp_path, capsys):
     assert main(["train", "guard", "--robot", str(write_robot(tmp_path)), "--out", str(tmp_path)]) == 2
     assert "would be replaced" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_a_short_training_keeps_the_discriminator_and_writes_a_robot_that_walks(tmp_path, capsys):
+    small = "robots=16", "ensemble_rounds=1", "calibration_rounds=1", "solver_rounds=2"
+    assert main(["train", "guard", "--out", str(tmp_path), *(f"--set={each}" for each in small)]) == 0
+    assert (tmp_path / "discriminator.onnx").read_bytes() == (SHIPPED / "solo8-discriminator.onnx").read_bytes()
+    capsys.readouterr()
+    assert main(["sim", str(tmp_path), "--command", "0.5,0,0", "--seconds", "2", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["pose"][0] > 0.7
 
 
 @pytest.mark.slow

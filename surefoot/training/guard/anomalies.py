@@ -1,4 +1,4 @@
-"""Trains the ensemble on normal running alone, and sets its level of alarm on other robots' normal running."""
+"""Trains the ensemble on normal running alone, and sets its levels of alarm on other robots' normal running."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -6,29 +6,37 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
-from surefoot.training.guard.alarm import GRACE, PERSISTENCE, SMOOTHING, WINDOW, Alarm, observed
-from surefoot.training.guard.ensemble import FRAMES, Ensemble
+from surefoot.robots.rotations import GRAVITY
+from surefoot.training.devices import halves_fast
+from surefoot.training.guard.alarm import CAUSES, INPUTS, Alarm
+from surefoot.training.guard.ensemble import FRAMES, HIDDEN_UNITS, Ensemble, working_legs
 from surefoot.training.guard.fleet import Episode, upright
 from surefoot.training.walking.settings import PERIOD
 
-BATCH, PASSES, LEARNING_RATE = 512, 4, 4e-3
-STEPPING = 0.6  # of the activity of a brisk walk
-TAIL = 12  # episodes
-HEADROOM = 1.05  # of a level above the highest score that it is to let through
+BATCH, PASSES, LEARNING_RATE = 512, 4, 6e-3
+CHUNK = 2048  # rows whose activations stay in the processor's cache
+PREFERENCE, MOST_PREFERRED = 1.5, 30.0  # the power of a moment's predicted deviation by which it is drawn; its limit
+# Of each level above its fit. The tilt's and the load's rest on the IMU's mounting and the drives' true gains.
+HEADROOM = 1, 1, 1, 1, 1, 1.15, 1.15
+LIMPING_HEADROOM = 1.3  # besides, as eight unlike limps share their levels and a few hours
+TAIL = 30  # the episodes with the highest peaks, to which a score's tail is fitted
+MISHAPS = 2  # the highest of them, which count only as the next: a near fall is no guide to the rest
 
 
 def fit(ensemble: Ensemble, episodes: Sequence[Episode]) -> Iterator[float]:
-    """Yields the loss now and then."""
-    rows = ([part[upright(episode)] for part in _lessons(ensemble, episode)] for episode in episodes)
+    """Yields the loss now and then. Stumbles set the levels but are rare, so later updates prefer rough moments."""
+    rows = ([part[_normal(each)] for part in (*_lessons(ensemble, each), _hidden(each))] for each in episodes)
     columns = [torch.cat(column) for column in zip(*rows, strict=True)]
-    updates = math.ceil(PASSES * len(columns[0]) / BATCH)
+    updates = max(math.ceil(PASSES * len(columns[0]) / BATCH), 30)
     optimizer = torch.optim.AdamW(ensemble.parameters(), fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(
-        optimizer, LEARNING_RATE, total_steps=max(updates, 20), pct_start=0.1
-    )
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, LEARNING_RATE, total_steps=updates, pct_start=0.1)
+    order = torch.randint(len(columns[0]), (updates, BATCH))
     for update in range(updates):
-        chosen = torch.randint(len(columns[0]), (BATCH,))
-        loss = ensemble.loss(*(column.index_select(0, chosen) for column in columns))
+        if update == updates // 3:
+            shares = _preferences(ensemble, *columns[:3]).double().cumsum(0)
+            order = torch.searchsorted(shares, torch.rand(order.shape, dtype=torch.double) * shares[-1])
+        with torch.autocast("cpu", torch.bfloat16, enabled=halves_fast("cpu")):
+            loss = ensemble.loss(*(column.index_select(0, order[update]) for column in columns))
         optimizer.zero_grad()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(ensemble.parameters(), 1.0, foreach=True)
@@ -39,53 +47,78 @@ def fit(ensemble: Ensemble, episodes: Sequence[Episode]) -> Iterator[float]:
 
 
 @torch.no_grad()
-def calibrate(
-    ensemble: Ensemble, trained_on: Sequence[Episode], others: Sequence[Episode], false_alarms: float
-) -> Alarm:
-    """Each gait's levels let through `false_alarms` an hour of its walking in `others`, rounded down."""
-    seen, smoothed = _joined(trained_on), torch.cat([_smoothed(ensemble, each) for each in trained_on], 1)
-    speed, healthy = seen["command"][..., 0], ~seen["leg_status"].any(-1)
-    stepping = STEPPING * smoothed[..., -1][healthy & (speed > speed.max() / 3)].median().item()
-    normal = (_judged(seen, smoothed, stepping) & healthy)[::3]
-    alarm = Alarm(ensemble, smoothed[::3][normal][:, :-1], seen["true_load"][::3][normal], stepping)
-
-    seen, smoothed = _joined(others), torch.cat([_smoothed(ensemble, each) for each in others], 1)
-    scores, judged = alarm.scores(smoothed[..., :-1]), _judged(seen, smoothed, stepping)
-    for gait in (0, 1):
-        walking = judged & (seen["leg_status"].any(-1) == bool(gait))
-        windows = (scores * walking[..., None]).unfold(0, WINDOW, 4)
-        peaks = windows.kthvalue(WINDOW - PERSISTENCE + 1).values.amax(0)
-        # The scores' tails differ, and a single peak says little. So each is scaled by many, and one factor serves all.
-        scales = peaks.topk(min(TAIL, len(peaks)), 0).values.mean(0).clamp(min=1e-3)
-        scales[:4] = scales[:4].mean()
-        worst = (peaks / scales).amax(1).sort(descending=True).values
-        allowed = min(int(false_alarms * walking.sum() * PERIOD / 3600), len(worst) - 1)
-        alarm.levels[gait] = (HEADROOM * worst[allowed] * scales).clamp(min=alarm.levels[0])
-    return alarm
+def calibrate(alarm: Alarm, trained_on: Episode, others: Sequence[Episode], false_alarms: float) -> None:
+    """Each gait's levels should let through `false_alarms` an hour of its walking in `others`."""
+    peaks, hours = [], torch.zeros(2)
+    lessons = zip(*_lessons(alarm.ensemble, trained_on), trained_on["gravity"], strict=True)
+    evidence = torch.stack([alarm.evidence(*lesson) for lesson in lessons])
+    for gait, walking in enumerate(_gaits(trained_on)):
+        alarm.usual[gait] = evidence[walking].sum(0) / walking.sum().clamp(min=1)
+    for episode in others:
+        gaits = _gaits(episode)
+        peaks.append((_scores(alarm, episode) * gaits[..., None]).amax(1))
+        hours += gaits.sum((1, 2)) * PERIOD / 3600
+    for gait, each in enumerate(torch.cat(peaks, 1)):
+        each[:, :4] = each[:, :4].amax(1, keepdim=True)  # the legs share a level
+        allowed = false_alarms * hours[gait].item() / (1 + len(CAUSES))
+        headroom = torch.tensor(HEADROOM) * (LIMPING_HEADROOM if gait else 1)
+        # A gait that the robot lacks is never judged.
+        alarm.gains[gait] = 1 / (tail_level(each, allowed) * headroom) if allowed else 0
 
 
-def _joined(episodes: Sequence[Episode]) -> Episode:
-    names = "command", "leg_status", "true_status", "true_fallen", "true_load"
-    return {name: torch.cat([each[name] for each in episodes], 1) for name in names}
+def tail_level(peaks: Tensor, allowed: float) -> Tensor:
+    """The level that `allowed` of each column's peaks should pass, if their tail is exponential.
+
+    The highest peak alone would say little: it differs much from one sample to the next.
+    """
+    highest = peaks.topk(min(TAIL, len(peaks)), 0).values
+    excess = highest.clamp(max=highest[MISHAPS]).mean(0) - highest[-1]
+    return (highest[-1] + excess * math.log(max(len(highest) / allowed, 1))).clamp(min=1e-3)
 
 
-def _lessons(ensemble: Ensemble, episode: Episode) -> tuple[Tensor, Tensor, Tensor]:
-    frames, usable = ensemble.frame(episode)
-    padded = torch.cat([torch.zeros_like(frames[:FRAMES]), frames])
-    past = torch.cat([padded[FRAMES - lag : -lag] for lag in range(1, FRAMES + 1)], -1)
-    return ensemble.context(past, frames, episode["leg_status"]), frames[..., : ensemble.readings], usable
-
-
-def _smoothed(ensemble: Ensemble, episode: Episode) -> Tensor:
-    rows, last = [], torch.zeros(())
-    for lesson in zip(*_lessons(ensemble, episode), strict=True):
-        rows.append(last := last * (1 - SMOOTHING) + observed(ensemble, *lesson) * SMOOTHING)
+def _scores(alarm: Alarm, episode: Episode) -> Tensor:
+    """(steps, robots, scores), from the graph that will be exported, while it never raises an alarm."""
+    count, rows = episode["gravity"].shape[1], []
+    memory = {name: torch.zeros(count, *shape) for name, shape in alarm.memory_sizes.items()}
+    for signals in zip(*(episode[name] for name in INPUTS), strict=True):
+        made = alarm(**dict(zip(INPUTS, signals, strict=True)), **memory, anomaly_tolerance=torch.tensor(torch.inf))
+        memory = {name: made[f"next_{name}"] for name in memory}
+        rows.append(made["anomaly_surprise"])
     return torch.stack(rows)
 
 
-def _judged(episode: Episode, smoothed: Tensor, stepping: float) -> Tensor:
-    """Where an alarm would be a false one: upright, rightly told of its legs, and stepping steadily."""
-    told, ages, age = episode["leg_status"], [], torch.zeros(())
-    for steady in (told == told.roll(1, 0)).all(-1) & (smoothed[..., -1] > stepping):
-        ages.append(age := (age + 1) * steady)
-    return (torch.stack(ages) >= GRACE) & upright(episode) & (told == episode["true_status"]).all(-1)
+def _lessons(ensemble: Ensemble, episode: Episode) -> tuple[Tensor, Tensor, Tensor]:
+    """The first steps' are wrong, as they have no past."""
+    working = working_legs(episode["leg_status"])
+    frames, usable = ensemble.frame(episode, episode["joint_position"].roll(1, 0), working)
+    past = torch.cat([frames.roll(lag, 0) for lag in range(1, FRAMES + 1)], -1)
+    return *ensemble.lesson(frames, past, working, episode["leg_status"]), usable
+
+
+def _hidden(episode: Episode) -> Tensor:
+    """The ground's force, unlike the load, varies widely in every stride, so a heavy load is still within its range."""
+    height = episode["true_height"]
+    rising = (height.roll(1, 0) - 2 * height.roll(2, 0) + height.roll(3, 0)) / PERIOD**2
+    support = episode["true_mass"] * (1 + rising / GRAVITY) - 1
+    return torch.cat([episode["true_gravity"][..., :2], support[..., None]], -1) / torch.tensor(HIDDEN_UNITS)
+
+
+def _normal(episode: Episode) -> Tensor:
+    """(steps, robots): upright, rightly told of its legs, and with a past."""
+    normal = upright(episode) & (episode["leg_status"] == episode["true_status"]).all(-1)
+    normal[: FRAMES + 2] = False
+    return normal
+
+
+def _gaits(episode: Episode) -> Tensor:
+    """(2, steps, robots): where an alarm would be a false one while walking, and while limping."""
+    limping = episode["true_status"].any(-1)
+    return _normal(episode) & torch.stack([~limping, limping])
+
+
+@torch.no_grad()
+def _preferences(ensemble: Ensemble, context: Tensor, readings: Tensor, usable: Tensor) -> Tensor:
+    chunks = zip(*(part.split(CHUNK) for part in (context, readings, usable)), strict=True)
+    sharpness = torch.cat([ensemble.predict(*chunk).sharpness.log().mean(0) for chunk in chunks])
+    roughness = -(sharpness * usable).sum(1) / usable.sum(1)
+    return (PREFERENCE * (roughness - roughness.median())).exp().clamp(max=MOST_PREFERRED)

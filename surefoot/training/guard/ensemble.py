@@ -1,11 +1,12 @@
-"""An ensemble that predicts a robot's next readings.
+"""An ensemble that predicts a robot's next readings, and how their errors go together.
 
-A member that sees every sensor explains a load or a tilt away within a step. So some are blind to the joints, and some
-to the IMU: each pair must predict what it cannot see from what it can.
+How they go together matters most. A push moves every standing foot alike, which the members allow for, whereas feet on
+ice go their own ways. The members never see the IMU's attitude, so they must tell it from the legs.
 """
 
 import itertools
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,67 +15,92 @@ from torch import Tensor, nn
 from surefoot.training.walking.anatomy import Anatomy
 from surefoot.training.walking.policy import constant
 
-INPUTS = "joint_position", "joint_velocity", "angular_velocity", "gravity", "previous_target", "leg_status"
-VIEWS, MEMBERS, WIDTH, FRAMES = 3, 2, 64, 3
-LARGEST_ERROR = 3.0  # standard deviations; so a stumble weighs little beside an error that lasts
+MEMBERS, WIDTH, FRAMES = 2, 96, 2
+PATTERNS = 24  # of which a member mixes its correlations
+# What a member estimates besides: gravity's x and y, and the ground's upward force over the bare robot's weight.
+HIDDEN_UNITS = 0.04, 0.04, 0.3
+FREEDOM = 20.0  # of the errors' Student distribution, whose tails forgive a mistimed footfall
+SHARPEST = 4.0  # the logarithm of the factor by which a deviation can differ from its quantity's unit
+
+
+class Prediction(NamedTuple):
+    """Each is (members, rows, ...)."""
+
+    readings: Tensor
+    errors: Tensor  # whitened, so that in normal walking they are independent and of size 1
+    sharpness: Tensor  # one over the deviation by which each was whitened
+    hidden: Tensor  # in HIDDEN_UNITS
+    hidden_sharpness: Tensor
 
 
 class Ensemble(nn.Module):
-    """A frame is the scaled readings and the targets that led to them. A failed leg's readings are left out."""
+    """A frame is the readings to predict, then the targets that led to them, then the joint angles.
+
+    The readings are the gyro's, the joints' speeds, and how far the joints have moved.
+    """
 
     def __init__(self, anatomy: Anatomy, example: Mapping[str, Tensor]) -> None:
+        """`example` is an episode, which gives the scales."""
         super().__init__()
-        joints = len(anatomy.pose)
-        self.readings = readings = 2 * joints + 6
-        self.frame_size = size = readings + joints
-        values = torch.cat([example[name] for name in INPUTS[:-1]], -1).flatten(0, -2)
-        self.centre, self.scale = constant(values.mean(0).numpy()), constant(1 / values.std(0).clamp(min=0.02).numpy())
-        part = np.concatenate([anatomy.leg_of_joint, anatomy.leg_of_joint, [4] * 6])
-        self.of_part = of_part = np.eye(5)[:, part]  # which readings belong to each leg, and to the IMU
-        self.of_leg = constant(np.pad(of_part[:4], ((0, 0), (0, joints))))
-        seen = np.repeat([np.ones(readings), of_part[4], 1 - of_part[4]], MEMBERS, 0)
-        self.seen = constant(seen[:, None])
-        frames = np.tile(np.pad(seen, ((0, 0), (0, joints)), constant_values=1), FRAMES)
-        self.mask = constant(np.pad(frames, ((0, 0), (0, joints + 8)), constant_values=1)[:, :, None])
-        sizes = [FRAMES * size + joints + 8, WIDTH, WIDTH, 2 * readings]
-        shapes = list(itertools.pairwise(sizes))
-        self.weights = nn.ParameterList(torch.randn(VIEWS * MEMBERS, *shape) / shape[0] ** 0.5 for shape in shapes)
-        self.biases = nn.ParameterList(torch.zeros(VIEWS * MEMBERS, 1, made) for _, made in shapes)
+        self.joints = joints = len(anatomy.pose)
+        self.readings = readings = 3 + 2 * joints
+        self.frame_size = readings + 2 * joints
+        gyro, speeds, angles, targets, last = np.hsplit(np.eye(3 + 4 * joints), 3 + joints * np.arange(4))
+        mixing = np.hstack([gyro, speeds, angles - last, targets - last, angles])
+        frames = _sensed(example, example["joint_position"].roll(1, 0))[1:].flatten(0, 1).numpy() @ mixing
+        scale = 1 / frames.std(0).clip(min=0.02)
+        self.mixing, self.offset = (
+            constant(mixing * scale),
+            constant(-np.pad(anatomy.pose, (readings + joints, 0)) * scale),
+        )
+        self.of_leg = constant(np.pad(np.tile(np.eye(4)[:, anatomy.leg_of_joint], 4), ((0, 0), (3, 0))))
 
-    def frame(self, signals: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
-        """The frame, and which of its readings count."""
-        usable = 1 - signals["leg_status"].clamp(max=1) @ self.of_leg
-        frame = (torch.cat([signals[name] for name in INPUTS[:-1]], -1) - self.centre) * self.scale * usable
-        return frame, usable[..., : self.readings]
+        self.outputs = outputs = readings + len(HIDDEN_UNITS)
+        # No layer has a bias, which would cost a node of the graph: the gait's features stand in for one.
+        sizes = [joints + FRAMES * self.frame_size + 8, WIDTH, WIDTH, 2 * outputs + PATTERNS]
+        self.weights = nn.ParameterList(
+            torch.randn(MEMBERS, given, made) / (3 * given) ** 0.5 for given, made in itertools.pairwise(sizes)
+        )
+        self.direct = nn.Parameter(torch.zeros(MEMBERS, sizes[0], outputs))
+        self.patterns = nn.Parameter(torch.zeros(MEMBERS, PATTERNS, readings**2))
+        self.earlier = constant(np.tri(readings, k=-1).ravel())
 
-    def context(self, past: Tensor, frame: Tensor, status: Tensor) -> Tensor:
-        """What a prediction is made from: the `past` frames, newest first, the present targets and the legs' status."""
-        return torch.cat([past, frame[..., self.readings :], status.clamp(max=1), status], -1)
+    def lesson(self, frame: Tensor, past: Tensor, working: Tensor, status: Tensor) -> tuple[Tensor, Tensor]:
+        """What a prediction is made from, and the readings to predict. `past` is frames, newest first."""
+        readings, targets, _ = frame.split([self.readings, self.joints, self.joints], -1)
+        return torch.cat([targets, past, working, status], -1), readings
 
-    def predict(self, context: Tensor) -> tuple[Tensor, Tensor]:
-        """Each member's means and logarithms of the variance, as (members, rows, readings)."""
-        hidden = (context @ (self.weights[0] * self.mask) + self.biases[0]).relu()
-        hidden = (hidden @ self.weights[1] + self.biases[1]).relu()
-        change, spread = (hidden @ self.weights[2] + self.biases[2]).split(self.readings, -1)
-        return context[:, : self.readings] * self.seen + change, 4 * (spread / 4).tanh() - 3
+    def frame(self, signals: Mapping[str, Tensor], last_angles: Tensor, working: Tensor) -> tuple[Tensor, Tensor]:
+        """The frame, and which of its readings count: those of the IMU and of the `working` legs."""
+        usable = nn.functional.linear(working, self.of_leg.T, 1 - self.of_leg.sum(0))
+        frame = nn.functional.linear(_sensed(signals, last_angles), self.mixing.T, self.offset)
+        return frame * usable, usable[..., : self.readings]
 
-    def loss(self, context: Tensor, readings: Tensor, usable: Tensor) -> Tensor:
-        means, logarithms = self.predict(context)
-        likelihood = (means - readings).square() * (-logarithms).exp() + logarithms
-        # Unweighted, the members would give up on whatever is hard to predict.
-        return (likelihood * usable * (logarithms.detach() / 4).exp()).mean()
+    def predict(self, context: Tensor, readings: Tensor, usable: Tensor) -> Prediction:
+        first, second, last = self.weights
+        made = ((context @ first).relu() @ second).relu() @ last
+        means, logits, mix = made.split([self.outputs, self.outputs, PATTERNS], -1)
+        expected, hidden = (means.float() + context @ self.direct).split(self.readings, -1)
+        sharpness, hidden_sharpness = (SHARPEST * logits.float().tanh()).exp().split(self.readings, -1)
+        errors = (readings - expected) * usable
+        # From each error goes the part that those before it explain: a Cholesky factor of the precision.
+        slopes = (mix @ (self.patterns * self.earlier)).unflatten(-1, (self.readings, self.readings))
+        errors = errors + (slopes * errors[..., None, :].to(slopes.dtype)).sum(-1)
+        return Prediction(expected, errors * usable * sharpness, sharpness, hidden, hidden_sharpness)
 
-    def errors(self, context: Tensor, readings: Tensor, usable: Tensor) -> Tensor:
-        """Each view's errors over its total deviation, of data and of model, and their sizes: (rows, features)."""
-        means, logarithms = (part.reshape(VIEWS, MEMBERS, -1, self.readings) for part in self.predict(context))
-        mean = means.mean(1, keepdim=True)
-        variance = (logarithms.exp() + (means - mean).square()).mean(1)
-        errors = ((readings - mean[:, 0]) / variance.sqrt()).clamp(-LARGEST_ERROR, LARGEST_ERROR)
-        both = torch.cat([errors, errors.abs() - (2 / torch.pi) ** 0.5]) * usable
-        return both.transpose(0, 1).flatten(1)
+    def loss(self, context: Tensor, readings: Tensor, usable: Tensor, hidden: Tensor) -> Tensor:
+        """The negative log-likelihood for each reading."""
+        made = self.predict(context, readings, usable)
+        misses = (FREEDOM + usable.sum(-1)) / 2 * (made.errors.square().sum(-1) / FREEDOM).log1p()
+        misses = misses - (made.sharpness.log() * usable).sum(-1)
+        hidden_misses = ((hidden - made.hidden) * made.hidden_sharpness).square() / 2 - made.hidden_sharpness.log()
+        return (misses + hidden_misses.sum(-1)).mean() / self.readings
 
-    def activity(self, context: Tensor) -> Tensor:
-        """How far the targets have just moved: (rows, 1)."""
-        joints = self.frame_size - self.readings
-        now = context[:, FRAMES * self.frame_size :][:, :joints]
-        return (now - context[:, self.readings : self.frame_size]).abs().mean(1, keepdim=True)
+
+def working_legs(status: Tensor) -> Tensor:
+    return (1 - status).relu()
+
+
+def _sensed(signals: Mapping[str, Tensor], last_angles: Tensor) -> Tensor:
+    names = "angular_velocity", "joint_velocity", "joint_position", "previous_target"
+    return torch.cat([*(signals[name] for name in names), last_angles], -1)

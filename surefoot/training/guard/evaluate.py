@@ -15,7 +15,7 @@ from surefoot.policies.stage import make_stages
 from surefoot.sim.injection import LegFault
 from surefoot.sim.lockstep import Simulation
 from surefoot.training.guard import strange, zones
-from surefoot.training.guard.fleet import Faults, Fleet, limps, upright, wander
+from surefoot.training.guard.fleet import Faults, Fleet, upright, wander
 from surefoot.training.guard.zones import Course, Outcome
 from surefoot.training.report import Report, new_figure
 from surefoot.training.statistics import mean, share
@@ -69,7 +69,7 @@ class Evaluation:
             ]
 
         field = zones.field(count, random)
-        kept, free = both(field, 12.0, 0.5 * limps(subject))
+        kept, free = both(field, 12.0, 0.5 * subject.policy.limps)
         gaps = zones.clearances(field.grid, kept.places)
         guarded, bare = (
             each.places[-1].real - each.places[0].real for each in both(zones.corridor(count // 4, random), 8.0, 0)
@@ -118,6 +118,7 @@ class Evaluation:
             rows[f"{condition}_flagged_or_named"] = share(
                 int((flagged | (guarded.named <= FLAGGING_TIME)).sum()), total
             )
+            rows[f"{condition}_flagged_with_its_cause"] = share(int((flagged & guarded.explained).sum()), total)
             for name, meeting in ((condition, guarded), (f"{condition}_unguarded", bare)):
                 rows[f"{name}_fell"] = share(int(meeting.fallen.sum()), len(meeting.fallen))
                 rows[f"{name}_impact_speed"] = mean(meeting.impact)
@@ -127,7 +128,7 @@ class Evaluation:
         """With starts, stops, turns and pushes. Time in which a robot falls, or is about to, does not count."""
         rows: dict[str, object] = {}
         for gait, failing, hours in [("healthy", 0.0, self.settings.hours), ("limping", 1.0, self.settings.hours / 4)][
-            : 1 + limps(self.subject)
+            : 1 + self.subject.policy.limps
         ]:
             alarms = switches = counted = 0
             cases = itertools.count(1000 + 1000 * int(failing))

@@ -1,8 +1,5 @@
 """Many robots under a robot file's own models, which may be anybody's."""
 
-import itertools
-from collections.abc import Iterator
-
 import torch
 from msgspec.structs import replace
 from torch import Tensor
@@ -73,17 +70,11 @@ class Faults:
         self._world.silent[rows] = self._silent[rows]
 
 
-def limps(subject: Subject) -> bool:
-    return "leg_status" in subject.policy.reads
-
-
-def worlds(subject: Subject, conditions: Conditions, count: int, seed: int) -> Iterator[World]:
-    for number, (simulator, substeps) in enumerate(itertools.cycle(PHYSICS)):
-        robots = -(-count // 2) if simulator else count  # MuJoCo is the slower
-        varied = replace(conditions, substeps=substeps)
-        yield World(
-            subject.anatomy, varied, robots, (seed + 7919 * number) % 2**32, "cpu", simulator or subject.simulator
-        )
+def numbered_world(subject: Subject, conditions: Conditions, count: int, seed: int, number: int) -> World:
+    simulator, substeps = PHYSICS[number % len(PHYSICS)]
+    robots = -(-count // 2) if simulator else count  # MuJoCo is the slower
+    varied, seed = replace(conditions, substeps=substeps), (seed + 7919 * number) % 2**32
+    return World(subject.anatomy, varied, robots, seed, "cpu", simulator or subject.simulator)
 
 
 @torch.no_grad()
@@ -92,13 +83,15 @@ def wander(
 ) -> Episode:
     """Starts, stops and turns at random, while a share of the robots lose a leg. The truth's names begin `true_`."""
     fleet, script, rows = Fleet(subject, world, ensemble), wandering(subject), []
-    faults = Faults(world, failing, (FIRST_FAULT, 0.6 * seconds), SILENT * limps(subject))
+    faults = Faults(world, failing, (FIRST_FAULT, 0.6 * seconds), SILENT * subject.policy.limps)
     world.draw_commands(world.chance(0.6).nonzero()[:, 0], subject.policy.command_ranges)
+    mass = 1 + world.physics.added_mass / world.anatomy.mass  # over the bare robot's
     for step in range(steps(seconds)):
         script(world, step)
         signals = fleet.sense()
-        truth = {"true_status": world.status.clone(), "true_velocity": world.velocity, "true_fallen": fleet.fallen}
-        rows.append(signals | truth | {"true_load": world.physics.added_mass})
+        truth = {"status": world.status.clone(), "velocity": world.velocity, "fallen": fleet.fallen}
+        truth |= {"gravity": world.gravity, "height": world.state.position[:, 2], "mass": mass}
+        rows.append(signals | {f"true_{name}": values for name, values in truth.items()})
         faults.apply(step)
         fleet.act(signals)
     return {name: torch.stack([row[name] for row in rows]) for name in rows[0]}

@@ -1,4 +1,4 @@
-"""Four conditions that no layer is trained on, each of which begins in mid-walk."""
+"""Conditions that no layer is trained on, each of which begins in mid-walk."""
 
 import dataclasses
 from typing import NamedTuple
@@ -15,11 +15,15 @@ from surefoot.training.walking.settings import PERIOD, Conditions
 from surefoot.training.walking.trials import Subject, steps
 from surefoot.training.walking.world import World
 
-CONDITIONS = "ice", "load", "snag", "tilt"
+# The scores were designed with the first four in view. The others show whether they carry over.
+CONDITIONS = "ice", "load", "snag", "tilt", "fade", "skip"
+RIGHT_SCORES = {"ice": 4, "tilt": 5, "load": 6}  # in the order of the alarm's, which has none for a fade
 ICE = 0.1  # friction
 LOAD = 0.5  # of the robot's mass, on top of the most that is normal
 SNAG = 0.3  # of the torque limit, as friction in one leg's joints
 TILT = 0.25  # rad, about any level axis
+FADE = 0.5  # of its gains, that every drive keeps
+SKIP = 0.3  # rad by which one knee's encoder is off, as after its belt has jumped
 ONSET, SECONDS = 2.0, 4.0  # before, and after
 
 
@@ -28,6 +32,7 @@ class Meeting(NamedTuple):
 
     alarm: Tensor  # s until the ensemble's alarm; infinite if there was none before the end or a fall
     named: Tensor  # the same for a leg that the discriminator named
+    explained: Tensor  # whether the alarm gave the right cause
     fallen: Tensor
     impact: Tensor  # m/s; the base's greatest speed downwards
 
@@ -40,6 +45,10 @@ class _Twins(World):
         super().__init__(subject.anatomy, conditions, 2 * count, seed, "cpu", subject.simulator)
         for errors in (self._encoder_error, self._gyro_bias, self._attitude_error, self._noise):
             errors[self.strange] = errors[self.normal]
+        self.troubled_leg = self.everyone[self.strange] % 4
+        if condition == "skip":
+            knees = torch.tensor(subject.robot.leg_joints)[self.troubled_leg, -1]
+            self._encoder_error[self.everyone[self.strange], knees] += SKIP
         self._mounting = torch.eye(3).repeat(self.count, 1, 1)
 
     def begin(self) -> None:
@@ -67,6 +76,9 @@ class _Twins(World):
         elif self.condition == "snag":
             snagged = self.leg_of_joint == self.everyone[strange, None] % 4
             physics.joint_friction[strange] += snagged * SNAG * self.tensor(self.anatomy.max_torque)
+        elif self.condition == "fade":
+            physics.stiffness[strange] *= FADE
+            physics.damping[strange] *= FADE
         return physics
 
 
@@ -93,10 +105,15 @@ def meet(
         signals = fleet.sense()
         alarmed = (alarmed + PERIOD) * signals["anomaly_alarm"][:, 0]
         up = ~fleet.fallen
-        rows.append((up & (alarmed > 0), up & signals["leg_status"].any(1), -world.state.linear_velocity[:, 2] * up))
+        sinking, blamed = -world.state.linear_velocity[:, 2] * up, signals["anomaly_surprise"].argmax(1)
+        rows.append((up & (alarmed > 0), up & signals["leg_status"].any(1), blamed, sinking))
         fleet.act(signals)
-    alarms, names, sinking = (torch.stack(column)[:, strange][:, ready] for column in zip(*rows, strict=True))
-    return Meeting(first_time(alarms), first_time(names), fleet.fallen[strange][ready], sinking.amax(0))
+    alarms, names, blamed, sinking = (torch.stack(column)[:, strange][:, ready] for column in zip(*rows, strict=True))
+    if not subject.policy.limps:  # it would have been stopped
+        alarms &= names.cumsum(0) == 0
+    cause = blamed.gather(0, alarms.byte().argmax(0, keepdim=True))[0]
+    right = world.troubled_leg[ready] if condition in ("snag", "skip") else RIGHT_SCORES.get(condition, -1)
+    return Meeting(first_time(alarms), first_time(names), cause == right, fleet.fallen[strange][ready], sinking.amax(0))
 
 
 def first_time(events: Tensor) -> Tensor:

@@ -15,9 +15,10 @@ from surefoot.training import ranks
 from surefoot.training.export import export_model
 from surefoot.training.fault_tolerance import discriminator
 from surefoot.training.fault_tolerance.supervision import IGNORED, Pupil
-from surefoot.training.guard import anomalies, approach, ensemble
-from surefoot.training.guard.alarm import CAUSES
-from surefoot.training.guard.fleet import Episode, limps, upright, wander, worlds
+from surefoot.training.guard import anomalies, approach
+from surefoot.training.guard.alarm import CAUSES, INPUTS, Alarm
+from surefoot.training.guard.ensemble import Ensemble
+from surefoot.training.guard.fleet import Episode, numbered_world, upright, wander
 from surefoot.training.guard.settings import GuardSettings
 from surefoot.training.reach.game import Game
 from surefoot.training.reach.settings import Settings as SolverSettings
@@ -26,13 +27,14 @@ from surefoot.training.reach.train import one_core
 from surefoot.training.robot_file import write_robot_file
 from surefoot.training.run import Run
 from surefoot.training.tasks import Request
-from surefoot.training.walking.settings import read_settings, requested_robot, robot_defaults, robot_name
+from surefoot.training.walking.settings import Conditions, read_settings, requested_robot, robot_defaults, robot_name
 from surefoot.training.walking.trainer import describe, sample
 from surefoot.training.walking.trials import Subject, steps
 
 ROLES = "discriminator", "anomaly", "keep-out", "policy"  # each is a stage's kind and a file's name
 SECONDS = 8.0  # of an episode
 FAULT_SECONDS, TELLING = 4.0, steps(0.8)  # an episode of the discriminator's, and how long after its fault it counts
+LIMPING = 0.4  # the share of the robots that lose a leg in normal running, if the policy has a gait for that
 FEET_SWING = 0.5  # of the standing height, by which the feet may reach past where they stand
 
 
@@ -44,14 +46,14 @@ def train(request: Request) -> dict[str, Any]:
     if any(Path(path).resolve().parent == request.out.resolve() for path in (robot.source, subject.policy.model.path)):
         raise InputError(f"--out: {request.out} holds the robot or its policy, which would be replaced; choose another")
     settings = read_settings(request, GuardSettings, {"conditions": robot_defaults(robot).get("conditions", {})})
-    with one_core(), Run(request, settings, default_minutes=10) as run:
+    with one_core(), Run(request, settings, default_minutes=20) as run:
         job, done = _Job(run, subject, settings), run.resume() or {}
         for stage in subject.stages:
             shutil.copy(stage.model.path, request.out / f"{stage.role}.onnx")
-        if len(subject.stages) == 1 and "discriminator" not in done:
-            run.checkpoint(done := done | {"discriminator": job.name_faults()})
         if "keep-out" not in done:
-            episodes = list(job.normal(settings.ensemble_rounds, 0.2, "normal running"))
+            episodes = list(job.normal(settings.conditions, settings.calibration_rounds, "normal running"))
+            if len(subject.stages) == 1 and "discriminator" not in done:
+                run.checkpoint(done := done | {"discriminator": job.name_faults(episodes)})
             done |= {"anomaly": job.notice_anomalies(episodes), "keep-out": job.keep_out(episodes)}
             run.checkpoint(done)
         robot_file = write_robot_file(request.out, robot_name(request), list(ROLES))
@@ -61,14 +63,17 @@ def train(request: Request) -> dict[str, Any]:
 class _Job:
     def __init__(self, run: Run, subject: Subject, settings: GuardSettings) -> None:
         self.run, self.subject, self.settings = run, subject, settings
-        self._worlds = worlds(subject, settings.conditions, settings.robots, run.record.seed)
-        self._samples = 0
+        self._samples = self._episodes = 0
 
-    def name_faults(self) -> dict[str, Any]:
+    def name_faults(self, healthy: list[Episode]) -> dict[str, Any]:
+        """Each round's faults come with stretches of `healthy`, whose rare stumbles look most like faults."""
         settings = self.settings
         pupil = Pupil(self.subject.anatomy, settings.discriminator, torch.device("cpu"))
         for progress in self._rounds(settings.discriminator_rounds, 0.35):
-            episode = self._episode(FAULT_SECONDS, 0.6)
+            episode = self._episode(settings.conditions, FAULT_SECONDS, 0.9)
+            other, length = healthy[self._episodes % len(healthy)], steps(FAULT_SECONDS)
+            start = int(torch.randint(steps(SECONDS) - length + 1, ()))
+            episode = {name: torch.cat([rows, other[name][start:][:length]], 1) for name, rows in episode.items()}
             status = episode["true_status"].long()
             over = (status.any(-1).cumsum(0) > TELLING) | episode["true_fallen"]
             # A leg that locks under a standing robot shows nothing, and guessing at it would mean false alarms.
@@ -78,10 +83,9 @@ class _Job:
         self._export(pupil.network, "discriminator", {name: episode[name] for name in discriminator.INPUTS})
         return {"loss": loss}
 
-    def normal(self, rounds: int, share: float, stage: str) -> Iterator[Episode]:
-        """With limping, if the policy has a gait for it."""
-        for _ in self._rounds(rounds, share):
-            episode = self._episode(SECONDS, 0.6 * limps(self.subject))
+    def normal(self, conditions: Conditions, rounds: int, stage: str) -> Iterator[Episode]:
+        for _ in self._rounds(rounds, 0.2):
+            episode = self._episode(conditions, SECONDS, LIMPING * self.subject.policy.limps)
             if (standing := upright(episode)[-1].float().mean().item()) < 0.5:
                 raise SurefootError(
                     f"only {standing:.0%} of the robots stay up under this policy; see `surefoot check --sweep`, "
@@ -90,17 +94,20 @@ class _Job:
             self.run.log(self._samples, {"upright": standing}, stage)
             yield episode
 
-    def notice_anomalies(self, episodes: list[Episode]) -> dict[str, Any]:
-        settings = self.settings
-        network = ensemble.Ensemble(self.subject.anatomy, {name: episodes[0][name] for name in ensemble.INPUTS})
+    def notice_anomalies(self, others: list[Episode]) -> dict[str, Any]:
+        """It learns on the noisiest sensors, which would otherwise surprise it, and sets its levels on `others`."""
+        settings, noisiest = self.settings, max(self.settings.conditions.noise)
+        conditions = msgspec.structs.replace(settings.conditions, noise=(noisiest, noisiest))
+        episodes = list(self.normal(conditions, settings.ensemble_rounds, "noisy running"))
+        network = Ensemble(self.subject.anatomy, episodes[0])
         for update, loss in enumerate(anomalies.fit(network, episodes)):
             self.run.log(self._samples + update, {"ensemble_loss": loss}, "ensemble")
-        others = list(self.normal(settings.calibration_rounds, 0.2, "calibration"))
-        alarm = anomalies.calibrate(network, episodes, others, settings.false_alarms)
-        signals = {name: others[0][name] for name in (*ensemble.INPUTS, "anomaly_tolerance")}
+        alarm = Alarm(network, limps=self.subject.policy.limps)
+        anomalies.calibrate(alarm, episodes[0], others, settings.false_alarms)
+        signals = {name: others[0][name] for name in (*INPUTS, "anomaly_tolerance")}
         legs = [f"its {leg.name} leg does not move as expected" for leg in self.subject.robot.legs]
         self._export(alarm, "anomaly", signals, causes=[*legs, *CAUSES])
-        return {"loss": loss}
+        return {"loss": loss, "levels": [round(1 / gain, 3) for gain in alarm.gains[0].tolist()]}
 
     def keep_out(self, episodes: list[Episode]) -> dict[str, Any]:
         anatomy = self.subject.anatomy
@@ -119,8 +126,10 @@ class _Job:
         export_model(graph, msgspec.structs.replace(about, settings=settings), signals, self._path(keep_out.ROLE))
         return result | settings
 
-    def _episode(self, seconds: float, failing: float) -> Episode:
-        episode = wander(self.subject, next(self._worlds), seconds, failing)
+    def _episode(self, conditions: Conditions, seconds: float, failing: float) -> Episode:
+        world = numbered_world(self.subject, conditions, self.settings.robots, self.run.record.seed, self._episodes)
+        episode = wander(self.subject, world, seconds, failing)
+        self._episodes += 1
         self._samples += episode["true_fallen"].numel()
         return episode
 
