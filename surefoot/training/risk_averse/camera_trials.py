@@ -8,7 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 from torch import Tensor
 
-from surefoot.runtime.elevation_mapping import ElevationMapper, Posture
+from surefoot.runtime.perception.elevation_mapping import ElevationMapper, Posture
 from surefoot.sim.injection import Cover
 from surefoot.sim.lockstep import Simulation
 from surefoot.sim.physics import scene
