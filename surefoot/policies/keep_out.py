@@ -3,8 +3,8 @@
 Its model knows one straight wall. Any map is taken as the tangents at the few nearest points of its zones.
 """
 
-import cmath
 import math
+import struct
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, NamedTuple
 
@@ -32,15 +32,12 @@ DECAY = 2.0  # 1/s at which the barrier may shrink
 MARGIN = 0.05  # m of value at which the barrier is zero
 GAIN = 0.005  # m that a way out must be worth above standing
 
-_SPACING = 0.1  # m between a ray's samples
 _BEARINGS = [ray * math.tau / 24 for ray in range(24)]
-_ALONG = np.arange(0, SIGHT, _SPACING)
-_RAYS = np.exp(1j * np.array(_BEARINGS))[:, None] * _ALONG
-# The candidates, nearest first: ever slower with the same turn, then standing, then the retreats.
-_SHARES = np.array([[share, share, 1.0] for share in (1, 0.85, 0.7, 0.55, 0.4, 0.25, 0.12, 0)] + [[0.0] * 3] * 5)
-_STANDING = len(_SHARES) - 5
-_TURNING = _STANDING - 1
-_SECONDS = np.array([0.0] + [LOOK_AHEAD] * len(_SHARES))  # the first row gives the present value
+# The candidates, nearest first: ever slower with the same turn, then standing, then the four retreats.
+_SHARES = 1.0, 0.85, 0.7, 0.55, 0.4, 0.25, 0.12, 0.0
+_TURNING, _STANDING = len(_SHARES) - 1, len(_SHARES)
+_ROWS = 1 + len(_SHARES) + 5  # of the model, for each robot; the first gives the present value
+_SECONDS = [0.0] + [LOOK_AHEAD] * (_ROWS - 1)
 
 
 class Settings(Struct):
@@ -58,47 +55,53 @@ class Decision(NamedTuple):
 
 
 class KeepOut:
-    """Filters for any number of robots. Each one's velocity is the model's, from the commands that it was given."""
+    """Filters for any number of robots. Each one's velocity is the model's, from the commands that it was given.
+
+    A step uses no NumPy, whose calls on cold caches would take a quarter of the servo period.
+    """
 
     def __init__(self, path: str, robots: int = 1) -> None:
-        self.model = model = Model(path, robots * len(_SECONDS))
+        self.model = model = Model(path, robots * _ROWS)
         if model.manifest.role != ROLE:
             raise InputError(f"{path}: is a {model.manifest.role}, not a {ROLE} filter")
         self.settings = files.convert(model.manifest.settings, Settings, path)
         (back, forward), (right, left) = self.settings.retreats
-        self._offsets = np.zeros_like(_SHARES)
-        self._offsets[_STANDING + 1 :, :2] = (back, 0), (forward, 0), (0, left), (0, right)
-        self._rows = {
-            name: tensor.reshape(robots, len(_SECONDS), -1) for name, tensor in (model.inputs | model.outputs).items()
-        }
-        self._rows["seconds"][..., 0] = _SECONDS
-        self.velocity = np.zeros((robots, 3), np.float32)
+        self._last_resorts = [0.0] * 3 + [back, 0.0, 0.0, forward, 0.0, 0.0, 0.0, left, 0.0, 0.0, right, 0.0]
+        model.inputs["seconds"][:, 0] = _SECONDS * robots
+        self._inputs = [model.inputs[name].data.cast("B") for name in ("distance", "bearing", "velocity", "command")]
+        self._values, self._velocities = (model.outputs[name].ravel().data for name in ("value", "next_velocity"))
+        self._pack = struct.Struct(f"{3 * _ROWS}f").pack_into
+        self.velocities = [[0.0] * 3] * robots
 
     def decide(
         self, distances: DistanceMap, places: Iterable[complex], headings: Iterable[float], wanted: Sequence[Vector]
     ) -> list[Decision]:
         """For each robot. `places` are x + iy and finite. Call it once in each of the model's periods."""
-        rows, inside, candidates = self._rows, [], []
-        for robot, (place, heading, command) in enumerate(zip(places, headings, wanted, strict=True)):
-            gaps = distances.at(place + cmath.rect(1.0, heading) * _RAYS)
-            rows["distance"][robot], rows["bearing"][robot] = _walls(gaps, self.settings.radius)
-            inside.append(gaps.item(0) <= 0)
-            candidates.append(_SHARES * command + self._offsets)
-            rows["command"][robot, 1:], rows["velocity"][robot] = candidates[robot], self.velocity[robot]
+        inside, candidates = [], []
+        for robot, (place, heading, (forward, left, turn)) in enumerate(zip(places, headings, wanted, strict=True)):
+            ranges = distances.ranges(place, [heading + bearing for bearing in _BEARINGS], SIGHT)
+            inside.append(max(ranges) <= 0)
+            slower = [part for share in _SHARES for part in (forward * share, left * share, turn)]
+            candidates.append(slower + self._last_resorts)
+            gaps, bearings = _walls(ranges, self.settings.radius)
+            given = gaps * _ROWS, bearings * _ROWS, self.velocities[robot] * _ROWS, [0.0] * 3 + candidates[robot]
+            for tensor, values in zip(self._inputs, given, strict=True):
+                self._pack(tensor, robot * len(values) * 4, *values)
         self.model.step()
 
         decisions = []
-        for robot, (now, *later) in enumerate(rows["value"][..., 0].tolist()):
-            asked_to_walk = wanted[robot][0] or wanted[robot][1]  # no other robot is ever moved
+        for robot, command in enumerate(wanted):
+            now, *later = self._values[robot * _ROWS : (robot + 1) * _ROWS].tolist()
+            asked_to_walk = command[0] or command[1]  # no other robot is ever moved
             chosen = _STANDING if inside[robot] else _choose(now, later) if asked_to_walk else 0
-            self.velocity[robot] = rows["next_velocity"][robot, chosen + 1]
-            decisions.append(Decision(candidates[robot][chosen].tolist(), now, chosen > 0, inside[robot]))
+            start = 3 * (robot * _ROWS + chosen + 1)
+            self.velocities[robot] = self._velocities[start : start + 3].tolist()  # type: ignore[assignment]
+            decisions.append(Decision(candidates[robot][3 * chosen : 3 * chosen + 3], now, chosen > 0, inside[robot]))
         return decisions
 
 
-def _walls(gaps: np.ndarray, radius: float) -> tuple[list[float], list[float]]:
-    """The nearest walls' distances from the robot's disc, and their bearings, from the map's values along each ray."""
-    ranges = np.minimum.reduce(np.where(gaps < 0.6 * _SPACING, _ALONG + np.maximum(gaps, -_SPACING), SIGHT), 1).tolist()
+def _walls(ranges: list[float], radius: float) -> tuple[list[float], list[float]]:
+    """The nearest walls' distances from the robot's disc, and their bearings."""
     # A ray that is shorter than both its neighbours meets its wall squarely.
     rays = zip(ranges[-1:] + ranges[:-1], ranges, ranges[1:] + ranges[:1], _BEARINGS, strict=True)
     walls = sorted(
@@ -159,10 +162,10 @@ class KeepOutStage(Stage):
         return [map_frame(room, self.where)] if self.robot.mapped else []
 
     def reset(self) -> None:
-        self._filter.velocity.fill(0)
+        self._filter.velocities = [[0.0] * 3]
 
     def snapshot(self) -> bytes:
-        return self._filter.velocity.tobytes()
+        return struct.pack("3f", *self._filter.velocities[0])
 
     def restore(self, snapshot: bytes) -> None:
-        self._filter.velocity[0] = np.frombuffer(snapshot, np.float32)
+        self._filter.velocities = [list(struct.unpack("3f", snapshot))]

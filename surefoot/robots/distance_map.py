@@ -17,6 +17,7 @@ VERSION = 1
 DEEPEST, FARTHEST, QUANTUM = -0.3, 1.2, 0.01
 FINEST = 0.035  # m; a finer grid keeps only every few cells of its distances
 TILE = 64  # cells along the side of a part that is compressed by itself
+_SPACING, _TOUCHING = 0.1, 0.06  # m between a ray's samples, and from a wall at which one has met it
 _AHEAD = 0.25  # m more that are unpacked, so that most ticks need not look
 _HEADER = struct.Struct("<3I4d")  # version, rows, columns, resolution, origin
 
@@ -65,6 +66,38 @@ class DistanceMap:
         """Metres to the nearest wall, negative inside one, for finite places given as x + iy."""
         cells = self.to_cells(places)
         return interpolate(self.flat, *self.shape, cells.imag, cells.real)
+
+    def ranges(self, place: complex, directions: list[float], sight: float) -> list[float]:
+        """Metres to a wall along each ray, up to `sight`. None is positive from a place inside a wall.
+
+        A ray is sampled every `_SPACING`, but leaps over the samples that the map shows to be clear.
+        """
+        cells, (rows, columns) = self.flat.data, self.shape
+        start, last_row, last_column = self.to_cells(place), rows - 1.01, columns - 1.01
+        samples, found = round(sight / _SPACING), []
+        # The distance at a cell's corner can exceed that within it by the diagonal.
+        near = (_TOUCHING + 1.5 * self.resolution - DEEPEST) / QUANTUM
+        for direction in directions:
+            stride = cmath.rect(_SPACING, direction) * self.per_metre
+            sample, length = 0, sight
+            while sample < samples and sample * _SPACING < length + _SPACING:
+                cell = start + sample * stride
+                row, column = cell.imag, cell.real
+                if not (0.0 <= row <= last_row and 0.0 <= column <= last_column):
+                    row, column = min(max(row, 0.0), last_row), min(max(column, 0.0), last_column)
+                index = int(row) * columns + int(column)
+                if cells[index] > near:
+                    sample += 1 + int((cells[index] - near) * (QUANTUM / _SPACING))
+                    continue
+                right = column % 1.0
+                below = cells[index] + (cells[index + 1] - cells[index]) * right
+                above = cells[index + columns] + (cells[index + columns + 1] - cells[index + columns]) * right
+                gap = (below + (above - below) * (row % 1.0)) * QUANTUM + DEEPEST
+                if gap < _TOUCHING:
+                    length = min(length, sample * _SPACING + max(gap, -_SPACING))
+                sample += 1
+            found.append(length)
+        return found
 
     def free(self) -> Mask:
         self.unpack()

@@ -32,7 +32,7 @@ def world(tmp_path_factory):
 
 def decide(places, headings, wanted, speed=0.0):
     keep_out = KeepOut(str(SHIPPED / "solo8-keep-out.onnx"), len(places))
-    keep_out.velocity[:, 0] = speed
+    keep_out.velocities = [[speed, 0.0, 0.0]] * len(places)
     decisions = keep_out.decide(DistanceMap.of(ROOM), places, headings, [wanted] * len(places))
     return Decision(*map(np.array, zip(*decisions, strict=True)))
 

@@ -49,7 +49,9 @@ def _timed(case: str, tick: Tick, seconds: float) -> Row:
     start, pacer, times = tick.snapshot(), realtime.Pacer(robot.rate), []
     for number in range(round(seconds * robot.rate)):
         if number % second == 0:  # before a learned layer takes the made-up readings for a fault
+            frames = tick.state.frames
             tick.restore(start)
+            tick.state.frames = frames  # or its map would be decoded anew
         inputs = made_up.inputs((standing + number % second) / robot.rate)
         pacer.wait()
         record = tick.step(inputs)

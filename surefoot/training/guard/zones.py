@@ -78,7 +78,7 @@ def drive(
         command = np.stack(np.broadcast_arrays(ranges[0][1], 0.0, turn), 1)
         changed = np.zeros(world.count, bool)
         if keep_out:
-            decisions = keep_out.decide(distances, places, headings, command.tolist())
+            decisions = keep_out.decide(distances, places.tolist(), headings.tolist(), command.tolist())
             command, _, changed, _ = map(np.array, zip(*decisions, strict=True))
         rows.append((places, changed & up))
         world.command[:] = world.tensor(command)
