@@ -15,7 +15,6 @@ from surefoot.policies.manifest import MEMORY_PREFIX, METADATA_KEY, NEXT_PREFIX,
 
 Tensor = NDArray[np.float32]
 
-SHIPPED = Path(__file__).with_name("shipped")
 MAX_MODEL_BYTES = 256 << 20
 MAX_TENSOR_VALUES = 1 << 24
 TEST_TOLERANCE = 1e-3  # relative and absolute; processors round differently

@@ -74,27 +74,26 @@ class DistanceMap:
         """
         cells, (rows, columns) = self.flat.data, self.shape
         start, last_row, last_column = self.to_cells(place), rows - 1.01, columns - 1.01
-        samples, found = round(sight / _SPACING), []
         # The distance at a cell's corner can exceed that within it by the diagonal.
-        near = (_TOUCHING + 1.5 * self.resolution - DEEPEST) / QUANTUM
+        near, leap = int((_TOUCHING + 1.5 * self.resolution - DEEPEST) / QUANTUM) + 1, round(_SPACING / QUANTUM)
+        first_row, first_column, samples, found = start.imag, start.real, round(sight / _SPACING), []
         for direction in directions:
             stride = cmath.rect(_SPACING, direction) * self.per_metre
-            sample, length = 0, sight
-            while sample < samples and sample * _SPACING < length + _SPACING:
-                cell = start + sample * stride
-                row, column = cell.imag, cell.real
+            down, across, sample, length = stride.imag, stride.real, 0, sight
+            while sample < samples:
+                row, column = first_row + down * sample, first_column + across * sample
                 if not (0.0 <= row <= last_row and 0.0 <= column <= last_column):
                     row, column = min(max(row, 0.0), last_row), min(max(column, 0.0), last_column)
-                index = int(row) * columns + int(column)
-                if cells[index] > near:
-                    sample += 1 + int((cells[index] - near) * (QUANTUM / _SPACING))
+                index = math.floor(row) * columns + math.floor(column)
+                if (corner := cells[index]) > near:
+                    sample += 1 + (corner - near) // leap
                     continue
-                right = column % 1.0
-                below = cells[index] + (cells[index + 1] - cells[index]) * right
-                above = cells[index + columns] + (cells[index + columns + 1] - cells[index + columns]) * right
-                gap = (below + (above - below) * (row % 1.0)) * QUANTUM + DEEPEST
-                if gap < _TOUCHING:
-                    length = min(length, sample * _SPACING + max(gap, -_SPACING))
+                right, next_corner = column % 1.0, cells[index + columns]
+                below = corner + (cells[index + 1] - corner) * right
+                above = next_corner + (cells[index + columns + 1] - next_corner) * right
+                if (gap := (below + (above - below) * (row % 1.0)) * QUANTUM + DEEPEST) < _TOUCHING:
+                    length = sample * _SPACING + (gap if gap > -_SPACING else -_SPACING)
+                    break
                 sample += 1
             found.append(length)
         return found

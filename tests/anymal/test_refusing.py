@@ -7,10 +7,9 @@ import pytest
 from msgspec.structs import replace
 
 from surefoot.errors import InputError
-from surefoot.policies.model import SHIPPED
 from surefoot.policies.risk_averse import DOUBTFUL, OVERRIDE_SPEED
 from surefoot.robots import rotations
-from surefoot.robots.loading import load_robot
+from surefoot.robots.loading import SHIPPED, load_robot
 from surefoot.robots.signals import Source
 from surefoot.runtime.tick import Tick
 from surefoot.sim.injection import Cover

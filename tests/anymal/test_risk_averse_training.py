@@ -7,8 +7,7 @@ import pytest
 import torch
 
 from surefoot.errors import InputError
-from surefoot.policies.model import SHIPPED
-from surefoot.robots.loading import load_robot
+from surefoot.robots.loading import SHIPPED, load_robot
 from surefoot.sim.worlds.terrain import Box, Terrain
 from surefoot.training.risk_averse import camera_trials, gait, trials
 from surefoot.training.risk_averse.controller import Student

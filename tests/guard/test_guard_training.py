@@ -5,8 +5,7 @@ import pytest
 import torch
 from scipy import signal
 
-from surefoot.policies.model import SHIPPED
-from surefoot.robots.loading import load_robot
+from surefoot.robots.loading import SHIPPED, load_robot
 from surefoot.tools.main import main
 from surefoot.training.guard import anomalies, approach
 from surefoot.training.guard.fleet import upright

@@ -8,11 +8,10 @@ import pytest
 from surefoot.drivers.hardware import Hardware
 from surefoot.errors import InputError
 from surefoot.policies.keep_out import Decision, KeepOut
-from surefoot.policies.model import SHIPPED
 from surefoot.robots import maps
 from surefoot.robots.distance_map import DistanceMap
 from surefoot.robots.grid import Grid
-from surefoot.robots.loading import load_robot
+from surefoot.robots.loading import SHIPPED, load_robot
 from surefoot.robots.signals import NEVER
 from surefoot.runtime.records import Mode
 from surefoot.runtime.tick import Tick, tick_for
@@ -103,3 +102,14 @@ def test_a_map_is_refused_without_a_pose_or_a_filter(world, tmp_path):
         tick_for(maps.in_world(robot, world), Hardware(robot))
     with pytest.raises(InputError, match="no stage reads a map"):
         Tick(maps.in_world(load_robot(write_robot(tmp_path)), world), ["joints", "imu", "pose"])
+
+
+@pytest.mark.parametrize("place", [0j, 1.5 - 3j, -3.3 + 0.4j])
+def test_rays_that_leap_find_what_fine_steps_do(place):
+    free = ROOM.free.copy()
+    free[100, 20:100] = False  # a fence one cell thick
+    distances, directions = DistanceMap.of(Grid(free, 0.05, ROOM.origin)), np.linspace(0, 6.2, 60)
+    along = np.arange(25) / 10
+    gaps = distances.at(place + np.exp(1j * directions)[:, None] * along)
+    expected = np.where(gaps < 0.06, along + gaps.clip(-0.1), 2.5).min(1)
+    assert distances.ranges(place, directions.tolist(), 2.5) == pytest.approx(expected, abs=0.02)

@@ -6,10 +6,9 @@ import numpy as np
 import pytest
 
 from surefoot.errors import InputError
-from surefoot.policies.model import SHIPPED
 from surefoot.policies.reach_filter import ReachFilter
 from surefoot.policies.stage import Finding, make_stages
-from surefoot.robots.loading import load_robot
+from surefoot.robots.loading import SHIPPED, load_robot
 from surefoot.runtime.pipeline import Pipeline
 from tests.support import write_robot
 

@@ -15,8 +15,9 @@ from surefoot.errors import InputError, suggestion
 from surefoot.policies import planners
 from surefoot.policies.car_barrier import ROLE, Barrier
 from surefoot.policies.car_filter import CarFilter
-from surefoot.policies.model import SHIPPED, Model
+from surefoot.policies.model import Model
 from surefoot.policies.stage import make_stages
+from surefoot.robots.loading import SHIPPED
 from surefoot.sim.worlds import tracks
 from surefoot.training import devices, statistics
 from surefoot.training.car import kernels, paper, plots, trials

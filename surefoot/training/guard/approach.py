@@ -114,21 +114,23 @@ class FilterGraph(nn.Module):
         self.value = ValueGraph(solution)
         columns = torch.tensor([[axis.gain, axis.lag, axis.drift, axis.slip] for axis in approach.axes])
         self.gain, self.lag, self.drift, self.slip = (nn.Buffer(column.clone()) for column in columns.T)
+        self.level = nn.Buffer(torch.tensor([[1.0], [1.0], [0.0]]))
+        self.for_each_wall = nn.Buffer(torch.eye(6, 5).repeat_interleave(WALLS, 1))
+        places = [place for wall in range(WALLS) for place in (wall, WALLS + wall, *range(2 * WALLS, 2 * WALLS + 3))]
+        self.by_wall = nn.Buffer(torch.eye(2 * WALLS + 3)[:, places])
 
     def forward(
         self, distance: Tensor, bearing: Tensor, velocity: Tensor, command: Tensor, seconds: Tensor
     ) -> dict[str, Tensor]:
-        # The lag of `Approach.dynamics`, solved exactly.
+        # The lag of `Approach.dynamics`, solved exactly. Products with constants move columns, as slices cost more.
         aim = self.gain * command
-        change = (aim - velocity) * (1 - (-seconds / self.lag).exp())
-        moved, later = aim * seconds - self.lag * change, velocity + change
-        drift = self.drift * seconds + self.slip * moved[:, :2].square().sum(1, keepdim=True).sqrt()
+        short = aim - velocity
+        later = aim - short * (seconds * (-1 / self.lag)).exp()
+        moved = aim * seconds - self.lag * (later - velocity)
+        drift = self.drift * seconds + self.slip * ((moved * moved) @ self.level).sqrt()
+        forward, left, turned, ahead, aside = (torch.cat([moved, drift], 1) @ self.for_each_wall).split(WALLS, 1)
         cosine, sine = bearing.cos(), bearing.sin()
-        nearer = moved[:, :1] * cosine + moved[:, 1:2] * sine + drift[:, :1] * cosine.abs() + drift[:, 1:2] * sine.abs()
-        walls = torch.stack([distance - nearer, bearing - moved[:, 2:]], -1)
-        states = torch.cat([walls, later[:, None].expand(-1, WALLS, -1)], -1).flatten(0, 1)
+        nearer = forward * cosine + left * sine + ahead * cosine.abs() + aside * sine.abs()
+        states = (torch.cat([distance - nearer, bearing - turned, later], 1) @ self.by_wall).reshape(-1, 5)
         values = self.value.margin(states.T).reshape(-1, WALLS)
-        return {
-            "value": values.amin(1, keepdim=True),
-            "next_velocity": velocity + (aim - velocity) * (PERIOD / self.lag),
-        }
+        return {"value": values.amin(1, keepdim=True), "next_velocity": velocity + short * (PERIOD / self.lag)}

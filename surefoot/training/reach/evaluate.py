@@ -10,7 +10,7 @@ from torch import Tensor
 
 from surefoot import files
 from surefoot.errors import InputError
-from surefoot.policies.model import SHIPPED
+from surefoot.robots.loading import SHIPPED
 from surefoot.training.reach import ablations, mppi, plots, scores
 from surefoot.training.reach.certificate import Certificate
 from surefoot.training.reach.exported import Exported, fresh_generator

@@ -39,9 +39,10 @@ class _Graph(nn.Module):
         super().__init__()
         self.solution, self.game = solution, solution.game
         self.values, self.policies = nn.ModuleList(solution.values), nn.ModuleList(solution.policies)
+        self._last_time = solution.time(torch.tensor(float(self.game.settings.steps))).item()
 
     def at_horizon(self, state: Tensor) -> Tensor:
-        return self.solution.inputs(state, torch.full_like(state[0], self.game.settings.steps))
+        return nn.functional.pad(self.game.features(state), (0, 1), value=self._last_time)
 
     def margin(self, state: Tensor) -> Tensor:
         continuation = self.values[-1](self.at_horizon(state))[:, 0] * self.game.settings.value_scale

@@ -60,9 +60,12 @@ class Solution:
     def window(self, steps: Tensor) -> Tensor:
         return ((steps - 1) / self.window_steps).floor().clamp(0, len(self.values) - 1)
 
+    def time(self, steps: Tensor) -> Tensor:
+        """From -1 to 1 across its window."""
+        return 2 * (steps / self.window_steps - self.window(steps)) - 1
+
     def inputs(self, state: Tensor, steps: Tensor) -> Tensor:
-        time = 2 * (steps / self.window_steps - self.window(steps)) - 1
-        return torch.cat([self.game.features(state).T, time[None]]).T
+        return torch.cat([self.game.features(state).T, self.time(steps)[None]]).T
 
     def continuation(self, state: Tensor, steps: Tensor) -> Tensor:
         learned = self._ask(self.values, state, steps)[:, 0] * self.game.settings.value_scale

@@ -12,7 +12,7 @@ from msgspec import Meta, Struct, field
 from scipy import stats
 
 from surefoot.errors import InputError
-from surefoot.policies.model import SHIPPED
+from surefoot.robots.loading import SHIPPED
 from surefoot.training import statistics
 from surefoot.training.report import Report, new_figure
 from surefoot.training.risk_averse import camera_trials, trials

@@ -10,7 +10,7 @@ from scipy.integrate import solve_ivp
 from scipy.spatial.transform import Rotation
 from scipy.stats import qmc
 
-from surefoot.policies.model import SHIPPED
+from surefoot.robots.loading import SHIPPED
 from surefoot.training.reach import mppi, scores, truth
 from surefoot.training.reach.exported import Exported, fresh_generator
 from surefoot.training.reach.loading import BUILTIN, find_system, make_game
