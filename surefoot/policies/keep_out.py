@@ -6,7 +6,7 @@ Its model knows one straight wall. Any map is taken as the tangents at the few n
 import math
 import struct
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from msgspec import Struct
@@ -69,7 +69,8 @@ class KeepOut:
         self._last_resorts = [0.0] * 3 + [back, 0.0, 0.0, forward, 0.0, 0.0, 0.0, left, 0.0, 0.0, right, 0.0]
         model.inputs["seconds"][:, 0] = _SECONDS * robots
         self._inputs = [model.inputs[name].data.cast("B") for name in ("distance", "bearing", "velocity", "command")]
-        self._values, self._velocities = (model.outputs[name].ravel().data for name in ("value", "next_velocity"))
+        self._values: Any = model.outputs["value"].ravel().data
+        self._velocities: Any = model.outputs["next_velocity"].ravel().data
         self._pack = struct.Struct(f"{3 * _ROWS}f").pack_into
         self.velocities = [[0.0] * 3] * robots
 
@@ -95,7 +96,7 @@ class KeepOut:
             asked_to_walk = command[0] or command[1]  # no other robot is ever moved
             chosen = _STANDING if inside[robot] else _choose(now, later) if asked_to_walk else 0
             start = 3 * (robot * _ROWS + chosen + 1)
-            self.velocities[robot] = self._velocities[start : start + 3].tolist()  # type: ignore[assignment]
+            self.velocities[robot] = self._velocities[start : start + 3].tolist()
             decisions.append(Decision(candidates[robot][3 * chosen : 3 * chosen + 3], now, chosen > 0, inside[robot]))
         return decisions
 

@@ -1,6 +1,7 @@
 """The position, slew, speed and torque limits of the joints: the last thing between a target and a drive."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from surefoot.robots.description import Robot
 from surefoot.robots.signals import Commands, shared
@@ -8,7 +9,7 @@ from surefoot.robots.signals import Commands, shared
 
 class Limits:
     def __init__(self, robot: Robot) -> None:
-        self._joints = [
+        self._joints: list[tuple[Any, ...]] = [
             (index, *map(shared, (joint.lower, joint.upper, joint.max_slew, joint.max_speed, joint.max_torque)))
             for index, joint in enumerate(robot.joints)
         ]

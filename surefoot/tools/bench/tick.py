@@ -41,7 +41,8 @@ def run(settings: Settings) -> list[Row]:
     if settings.network:
         networks = [Network(files.read_bytes(settings.network, MAX_MODEL_BYTES), str(settings.network))]
     else:
-        networks = [Model(table["model"]) for table in robot.stages if "model" in table]
+        working = [table for table in robot.stages if "model" in table and table["kind"] != "keep-out"]
+        networks = [Model(table["model"]) for table in working]
 
     def infer() -> None:
         for network in networks:
@@ -52,7 +53,7 @@ def run(settings: Settings) -> list[Row]:
         "policy tick": replayed(walk, recorded=False),
         "policy tick, recorded": replayed(walk),
     }
-    for layer in (table for table in robot.stages if table["kind"] not in ("policy", "risk-averse")):
+    for layer in (table for table in robot.stages if table["kind"] not in ("policy", "risk-averse", "keep-out")):
         without = msgspec.structs.replace(robot, stages=[table for table in robot.stages if table is not layer])
         without.car = robot.car and msgspec.structs.replace(robot.car, unfiltered=True)
         rivals[f"the same without {layer['kind']}"] = replayed(walked(without, settings.seconds))
