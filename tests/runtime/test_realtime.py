@@ -44,7 +44,7 @@ def test_a_stall_is_counted_and_not_caught_up(clock, stall, missed):
 
 def test_where_the_loop_gets_priority_so_do_the_threads_that_feed_it():
     script = (
-        "import os, threading, time; from surefoot.runtime import realtime\n"
+        "import os, threading, time; from surefoot.runtime.processes import realtime\n"
         "thread = threading.Thread(target=time.sleep, args=[60], daemon=True); thread.start()\n"
         "realtime.take_realtime()\n"
         "loop, other = (os.sched_getparam(each).sched_priority for each in (0, thread.native_id))\n"
@@ -55,7 +55,7 @@ def test_where_the_loop_gets_priority_so_do_the_threads_that_feed_it():
 
 def test_threads_that_zeromq_has_only_just_made_can_be_raised():
     script = (
-        "import os, zmq; from surefoot.runtime import realtime\n"
+        "import os, zmq; from surefoot.runtime.processes import realtime\n"
         "os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})\n"
         "for _ in range(3):\n"
         "    with zmq.Context() as context, context.socket(zmq.PUB):\n"
