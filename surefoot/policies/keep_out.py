@@ -118,9 +118,8 @@ def _choose(now: float, later: list[float]) -> int:
         return _TURNING
     least = standing + GAIN if now < 0 else min(barrier.least_value(now, MARGIN, DECAY, LOOK_AHEAD), standing)
     chosen = next((index for index, value in enumerate(later) if least <= value < math.inf), _STANDING)
-    return (
-        _TURNING if chosen == _STANDING else chosen
-    )  # turning on the spot is always allowed, as it may be the way out
+    # Turning on the spot is always allowed, as it may be the way out.
+    return _TURNING if chosen == _STANDING else chosen
 
 
 class KeepOutStage(Stage):

@@ -58,10 +58,8 @@ class RiskAverseStage(PolicyStage):
 
     def step(self, signals: Signals, frames: Mapping[str, Frame]) -> Finding | None:
         ground, pose, asked = Elevation.decode(frames[elevation.NAME].data), signals["pose"], signals["command"]
-        heading, feet = (
-            rotations.heading(pose[3:]),
-            height_samples.foot_positions(self.robot, signals["joint_position"]),
-        )
+        heading = rotations.heading(pose[3:])
+        feet = height_samples.foot_positions(self.robot, signals["joint_position"])
         heights, known = ground.sample(height_samples.points_around(feet, pose), pose[2])
         signals["height_samples"], signals["height_known"] = heights.tolist(), known.astype(int).tolist()
 

@@ -130,7 +130,8 @@ class DistanceMap:
         """Makes sure of every cell within `radius` metres of `centre`."""
         if self._packed is None or abs(centre - self._sure[0]) + radius <= self._sure[1]:
             return
-        self._sure = _, radius = centre, radius + _AHEAD
+        radius += _AHEAD
+        self._sure = centre, radius
         cell, reach = self.to_cells(centre), radius / self.resolution + 2
         bottom, left = (max(0, math.floor((middle - reach) / TILE)) for middle in (cell.imag, cell.real))
         top, right = (max(0, math.ceil((middle + reach) / TILE)) for middle in (cell.imag, cell.real))

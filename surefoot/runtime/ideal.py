@@ -2,7 +2,10 @@
 
 from surefoot.robots.description import Robot
 from surefoot.robots.rotations import GRAVITY
-from surefoot.robots.signals import Commands, DriveMode, DriveState, Readings
+from surefoot.robots.signals import Commands, DriveMode, DriveState, Readings, Source
+
+# What a robot whose file has no drivers is taken to sense.
+SOURCES = Source.JOINTS, Source.IMU, Source.POSE, Source.WHEELS
 
 
 class Ideal:

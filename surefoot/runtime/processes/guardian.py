@@ -36,14 +36,13 @@ class Guardian:
     def __init__(self, robot: Robot, hardware: Hardware) -> None:
         self._robot, self._hardware = robot, hardware
         self._heartbeats, self._pulses = Ring(4, 16 << 10), Ring(2, 8)
-        self._encode = msgspec.msgpack.Encoder().encode
         self._seen, self._seen_at = 0, NEVER
         self._lifeline = Lifeline()
         self._child = Child(self._guard)
 
     def beat(self, commands: Commands) -> None:
         """Called before the commands go out, or after if they are "off": no drive is ever energised unknown to it."""
-        self._heartbeats.write(self._encode(Heartbeat(commands, self._hardware.sessions())))
+        self._heartbeats.publish(Heartbeat(commands, self._hardware.sessions()))
 
     def lost(self, now: float) -> bool:
         """True until its first sign of life, too."""

@@ -55,7 +55,7 @@ def growth(name: str, seconds: float) -> float:
     realtime.freeze_heap()
     for number in range(round((SETTLING + seconds) * robot.rate)):
         intent.time = now = simulation.clock
-        channels.intent.write(msgspec.msgpack.encode(intent))
+        channels.intent.publish(intent)
         cycle.turn(now, now)
         if number == round(SETTLING * robot.rate):
             before = memory()

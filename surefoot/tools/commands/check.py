@@ -9,13 +9,10 @@ from surefoot.robots import maps
 from surefoot.robots.description import Robot
 from surefoot.robots.loading import load_robot
 from surefoot.robots.signals import Source
-from surefoot.runtime import faults, warm_up
+from surefoot.runtime import faults, ideal, warm_up
 from surefoot.runtime.legged import LeggedController
 from surefoot.runtime.tick import Tick, tick_for
 from surefoot.tools import options
-
-# For a robot file that has no drivers yet.
-_SIMULATED = [Source.JOINTS, Source.IMU, Source.POSE, Source.WHEELS]
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -55,7 +52,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 def resolve(robot: Robot) -> dict[str, Any]:
     hardware = Hardware(robot) if robot.drivers else None
-    tick = tick_for(robot, hardware) if hardware else Tick(robot, _SIMULATED)
+    tick = tick_for(robot, hardware) if hardware else Tick(robot, ideal.SOURCES)
     drivers = list(zip(robot.drivers, hardware.all_drivers, strict=True)) if hardware else []
     cost = warm_up.warm_up(tick)
     return {
