@@ -19,6 +19,7 @@ from surefoot.tools.importing.policy import MAX_ANGLE, Part, Policy
 OLDEST_OPSET = 11  # the first in which Clip takes its bounds as inputs
 PREFIX = "source/"
 ACTION_MEMORY = "memory_action"
+MAX_TABLE = 100  # steps of a gait clock
 _STEEP = 1e20
 # No value of these signals is ever larger, so a wider clip on them does nothing.
 _LARGEST = {"gravity": 1.01, "orientation": 1.01, "phase": 1.01, "command": 20.0, "joint_position": MAX_ANGLE}
@@ -217,25 +218,48 @@ def _phase(builder: _Builder, term: Term, rate: float) -> str:
     """The sines, then the cosines. The clock counts whole steps and wraps after whole turns, so it never drifts."""
     assert term.period
     steps = Fraction(term.period * rate).limit_denominator(1000)
+    quarters = np.repeat([0.0, 0.25], len(term.shifts))
+    first = 2 * math.pi * (quarters + np.tile(term.shifts, 2))
+    held = -2 * math.pi * quarters * (term.standing == "hold")  # the angles whose sines are the standing values
+
+    def stopping(clock: str, slopes: np.ndarray, start: np.ndarray, standing: np.ndarray) -> str:
+        if term.standing == "run":
+            return builder.node("Gemm", clock, slopes, start)
+        running = builder.node("Gemm", clock, slopes, start - standing)
+        return builder.node("Gemm", _moving(builder, term.standing_below), running, standing)
+
+    if 1 < steps.numerator <= MAX_TABLE:  # a table needs only dense layers, and each other kind of node is slow
+        waves = np.sin(first + 2 * math.pi / float(steps) * np.arange(steps.numerator)[:, None])
+        return stopping(_marker(builder, steps.numerator), waves[1:] - waves[0], waves[0], np.sin(held))
+    slopes = np.full((1, len(first)), 2 * math.pi / steps.numerator)
+    return builder.node("Sin", stopping(_counter(builder, steps), slopes, first, held))
+
+
+def _marker(builder: _Builder, count: int) -> str:
+    """A clock of `count` steps, in which a one marks the present step. At the first step none is marked."""
+    clock = f"memory_marker{count}"
+    if clock not in builder.inputs:
+        second = np.eye(count - 1)[0]
+        later = builder.node("Gemm", builder.signal(clock, count - 1), np.eye(count - 1, k=1) - second, second)
+        builder.remember(clock, later)
+    return clock
+
+
+def _counter(builder: _Builder, steps: Fraction) -> str:
+    """A clock that gives the share of a turn, times the numerator of the `steps` in a turn."""
     clock = f"memory_clock{steps.numerator}_{steps.denominator}"
     if clock not in builder.inputs:
         later = builder.node("Add", builder.signal(clock, 1), steps.denominator)
         builder.remember(clock, builder.node("Mod", later, steps.numerator, fmod=1))
-    quarters = np.repeat([0.0, 0.25], len(term.shifts))
-    turns = quarters + np.tile(term.shifts, 2)
-    step = np.full((1, len(turns)), 2 * math.pi / steps.numerator)
-    held = -2 * math.pi * quarters * (term.standing == "hold")  # the angles whose sines are the standing values
-    angles = builder.node("Gemm", clock, step, 2 * math.pi * turns - held)
-    if term.standing != "run":
-        angles = builder.node("Gemm", _moving(builder, term.standing_below), angles, held)
-    return builder.node("Sin", angles)
+    return clock
 
 
 def _moving(builder: _Builder, least: float) -> str:
     """1 if the command's length is `least` or more, else 0. Each new kind of node is slow, so it is a steep ramp."""
     command = builder.signal("command", 3)
     margin = -_STEEP * least**2 * (1 - 1e-6) + (least == 0)  # so that rounding cannot put `least` itself below
-    return builder.node("Clip", builder.node("Gemm", command, command, [margin], alpha=_STEEP, transB=1), 0, 1)
+    excess = builder.node("Gemm", command, command, [margin], alpha=_STEEP, transB=1)
+    return builder.node("HardSigmoid", excess, alpha=1.0, beta=0.0)  # a clip that ONNX Runtime fuses with the layer
 
 
 def _targets(builder: _Builder, policy: Policy, action: str) -> None:

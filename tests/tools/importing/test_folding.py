@@ -14,6 +14,9 @@ CONSTANTS = {
     "four": np.arange(4),
     "padding": np.float32([[0, 50]]),
     "weights": np.float32(RANDOM.normal(0, 1, (6, 6))),
+    "low": np.float32(-10),
+    "high": np.float32(10),
+    "half": np.float32(0.5),
     "bias": np.float32(RANDOM.normal(0, 1, 6)),
 }
 
@@ -65,6 +68,29 @@ def test_only_what_keeps_the_result_is_folded(graph, left):
     fold_into_dense_layers(graph)
     assert [node.op_type for node in graph.graph.node] == [*left, "Gemm"]
     np.testing.assert_allclose(outputs(graph, values), before, rtol=1e-5, atol=1e-5)
+
+
+SQUASHED = [("Tanh", "x"), ("Mul", "x", "deviation"), ("Add", "x", "mean")]
+
+
+@pytest.mark.parametrize(
+    ("graph", "left"),
+    [
+        (model([*SQUASHED, ("Clip", "x", "low", "high")]), ["Gemm"]),
+        (model([*SQUASHED, ("Clip", "x", "low", "half")]), ["Gemm", "Clip"]),
+        (model([*SQUASHED, ("Clip", "x", "half", "high")]), ["Gemm", "Clip"]),
+        (model([*SQUASHED, ("Clip", "x", "low", "high")], outputs=["x2"]), ["Gemm", "Add", "Clip"]),
+        (model([*SQUASHED, ("Clip", "x", "low", "high")], outputs=["x1"]), ["Mul", "Add", "Clip"]),
+        (model([("Tanh", "x"), ("Div", "deviation", "x"), ("Sin", "x")]), ["Div", "Sin"]),
+        (model([("Tanh", "x"), ("Mul", "x", "x"), ("Sin", "x")]), ["Mul", "Sin"]),
+    ],
+)
+def test_one_layer_does_the_scaling_after_a_tanh_and_a_clip_stays_if_it_can_be_reached(graph, left):
+    rows = [np.full(6, -20), np.full(6, 20), CONSTANTS["bias"]]
+    before = [outputs(graph, row) for row in rows]
+    fold_into_dense_layers(graph)
+    assert [node.op_type for node in graph.graph.node] == ["Tanh", *left, "Gemm"]
+    np.testing.assert_allclose([outputs(graph, row) for row in rows], before, rtol=1e-5, atol=1e-5)
 
 
 @pytest.mark.parametrize("kind", [TensorProto.FLOAT16, TensorProto.DOUBLE])

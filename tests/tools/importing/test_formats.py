@@ -60,13 +60,14 @@ def test_deploy_yaml(tmp_path, history, by_time, states):
 
 
 @pytest.mark.parametrize(("joints", "stops"), [(BY_DEPTH, False), (TREE, True)], ids=["rl_lab", "rl_mjlab"])
-def test_deploy_yaml_with_a_gait_phase(tmp_path, joints, stops):
+@pytest.mark.parametrize("period", [0.6, 0.25, 0.3213], ids=["whole steps", "half steps", "too long for a table"])
+def test_deploy_yaml_with_a_gait_phase(tmp_path, joints, stops, period):
     def observe(t, **signals):
         return np.concatenate(
-            [*lab_terms(**signals), waves(t, 0.6) * (not stops or np.linalg.norm(signals["c"]) > 0.1)]
+            [*lab_terms(**signals), waves(t, period) * (not stops or np.linalg.norm(signals["c"]) > 0.1)]
         )
 
-    path = write(tmp_path / "deploy.yaml", deploy_yaml(joints, gait_phase={"params": {"period": 0.6}}))
+    path = write(tmp_path / "deploy.yaml", deploy_yaml(joints, gait_phase={"params": {"period": period}}))
     check(path, quadruped(tmp_path), joints, network(tmp_path / "policy.onnx", 47, 12), observe)
 
 
