@@ -1,7 +1,6 @@
 """Times the tick on recorded readings. It needs no simulator, so it can run in a process as small as the service."""
 
 import contextlib
-import functools
 import multiprocessing
 import time
 from collections.abc import Iterator
@@ -18,7 +17,7 @@ from surefoot.runtime.processes.shared import Ring
 from surefoot.runtime.records import Inputs
 from surefoot.runtime.tick import Tick
 from surefoot.runtime.warm_up import warm_up
-from surefoot.tools.bench.measure import Rival, rival
+from surefoot.tools.bench.measure import Rival
 
 
 class Walk(NamedTuple):
@@ -43,18 +42,18 @@ def replayed(walk: Walk, *, recorded: bool = True, policy: bool = True, servo_pa
     ring, ticks = used_ring(walk.robot), iter(walk.ticks)
     decode = msgspec.msgpack.Decoder(tuple[Inputs, bool]).decode
 
-    def record(inputs: Inputs) -> None:
-        ring.publish(tick.step(inputs))
-
     def timed(period: float) -> float:
-        pause = 1 / walk.robot.rate if servo_paced else period
         while True:
             inputs, stages_ran = decode(next(ticks))
+            if servo_paced or stages_ran == policy:
+                time.sleep(1 / walk.robot.rate if servo_paced else period)
+            start = time.perf_counter()
+            if recorded:
+                ring.publish(tick.step(inputs))
+            else:
+                tick.step(inputs)
             if stages_ran == policy:
-                return rival(functools.partial(record if recorded else tick.step, inputs))(pause)
-            if servo_paced:
-                time.sleep(pause)
-            record(inputs)
+                return time.perf_counter() - start
 
     return timed
 
@@ -81,6 +80,7 @@ _prepared: list[Rival] = []
 def _prepare(walk: Walk, servo_paced: bool) -> None:
     _prepared.append(replayed(walk, servo_paced=servo_paced))
     realtime.freeze_heap()
+    realtime.gather_heap()
 
 
 def _step(period: float) -> float:
