@@ -1,16 +1,17 @@
 """Stages that are one model: its named inputs come from the signals, and its named outputs go back into them."""
 
+import functools
 import math
 import operator
 import struct
-from collections.abc import Mapping
-from typing import ClassVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 from msgspec import Struct
 
 from surefoot.errors import InputError, suggestion
-from surefoot.policies.model import Model
+from surefoot.policies.model import Model, Tensor
 from surefoot.policies.stage import Finding, Signals, Stage
 from surefoot.robots.description import Robot
 from surefoot.robots.signals import Frame, shared
@@ -44,18 +45,14 @@ class ModelStage(Stage):
             if self.sizes[name] != len(orders[name]):
                 raise InputError(f"{model.path}: '{name}' has {self.sizes[name]} values, not {len(orders[name])}")
 
-        # The reordering is worked out once, so that a step is a single pack and a single unpack.
-        gather = _places(model.inputs, orders)
-        self._gather = None if gather == sorted(gather) else operator.itemgetter(*gather)
-        self._pack = struct.Struct(f"{len(gather)}f").pack
-        self._input_names, self._input_size = tuple(model.inputs), len(gather)
-        self._input_bytes, self._output_view = model.flat_inputs.data.cast("B"), model.flat_outputs.data
-        self._scatter, start = [], 0
-        places = np.argsort(_places(model.outputs, orders)).tolist()
-        for name, tensor in model.outputs.items():
-            span = slice(start, start + tensor.size)
-            self._scatter.append((name, span, None if places[span] == sorted(places[span]) else places[span]))
-            start = span.stop
+        # The reordering is worked out once, so that a step is one call for each input and each output.
+        self._packing = [
+            (name, tensor.size, _packer(tensor), _picker(orders.get(name, []))) for name, tensor in model.inputs.items()
+        ]
+        self._unpacking = [
+            (name, tensor.reshape(-1).data, _picker(np.argsort(orders.get(name, [])).tolist()))
+            for name, tensor in model.outputs.items()
+        ]
 
     def _match(self, thing: str, in_model: list[str], in_robot: list[str]) -> list[int]:
         for name in in_model:
@@ -68,16 +65,14 @@ class ModelStage(Stage):
         return [in_robot.index(name) for name in in_model]
 
     def step(self, signals: Signals, frames: Mapping[str, Frame]) -> Finding | None:
-        given: list[float] = []
-        for name in self._input_names:
-            given.extend(signals[name])
-        if len(given) != self._input_size:
-            raise ValueError(f"its inputs have {len(given)} values, not {self._input_size}")
-        self._input_bytes[:] = self._pack(*(self._gather(given) if self._gather else given))
+        for name, size, pack, pick in self._packing:
+            values = signals[name]
+            if len(values) != size:
+                raise ValueError(f"'{name}' has {len(values)} values, not {size}")
+            pack(*(pick(values) if pick else values))
         self.model.step()
-        made = self._output_view.tolist()
-        for name, span, places in self._scatter:
-            signals[name] = [made[place] for place in places] if places else made[span]
+        for name, view, pick in self._unpacking:
+            signals[name] = [*pick(view)] if pick else view.tolist()
         return None
 
     def reset(self) -> None:
@@ -130,10 +125,11 @@ class PolicyStage(ModelStage):
         return [shared(value) for _, value in sorted(zip(self.joint_order, values, strict=True))]
 
 
-def _places(tensors: Mapping[str, np.ndarray], orders: Mapping[str, list[int]]) -> list[int]:
-    """For each element of the tensors laid end to end, its place among the same signals in the robot's order."""
-    places: list[int] = []
-    for name, tensor in tensors.items():
-        start = len(places)
-        places += [start + index for index in orders.get(name, range(tensor.size))]
-    return places
+def _packer(tensor: Tensor) -> Callable[..., None]:
+    """Fills it with its arguments."""
+    return functools.partial(struct.Struct(f"{tensor.size}f").pack_into, tensor.data, 0)
+
+
+def _picker(order: list[int]) -> Callable[[Any], Sequence[float]] | None:
+    """Takes values in this order; None if they are in it already."""
+    return None if order == sorted(order) else operator.itemgetter(*order)

@@ -1,11 +1,10 @@
 """Validates the IMU and estimates the base's attitude."""
 
-import math
 from dataclasses import dataclass, field
+from math import cos, dist, hypot
 
-from surefoot.robots import rotations
 from surefoot.robots.description import Robot
-from surefoot.robots.rotations import GRAVITY
+from surefoot.robots.rotations import GRAVITY, cross, from_euler, gravity, multiply, roll_and_pitch
 from surefoot.robots.signals import NEVER, Readings, Source
 from surefoot.runtime.controller import Found
 
@@ -39,7 +38,7 @@ class Attitude:
         self.state = State()
         self._safety = robot.safety
         self._own_filter = Source.ORIENTATION not in sources
-        self._fallen = -math.cos(robot.safety.max_tilt)
+        self._fallen = -cos(robot.safety.max_tilt)
 
     def update(self, readings: Readings, now: float, speed: float, resting: bool, found: Found) -> None:
         """`speed` is roughly how fast the robot moves forward, in m/s."""
@@ -58,30 +57,30 @@ class Attitude:
         state = self.state
         if state.valid == NEVER:
             return []
-        if -state.gravity[2] < math.cos(self._safety.max_arming_tilt):
+        if -state.gravity[2] < cos(self._safety.max_arming_tilt):
             return ["The robot is not level, or its IMU's mounting is wrong"]
         felt = [-GRAVITY * part for part in state.gravity]
-        if math.dist(felt, state.acceleration) > GRAVITY / 2:
+        if dist(felt, state.acceleration) > GRAVITY / 2:
             return ["The IMU does not feel gravity where its attitude says: hold the robot still, and check its units"]
         return []
 
     def _take(self, readings: Readings, speed: float, resting: bool) -> None:
         state, turning, felt = self.state, readings.angular_velocity, readings.acceleration
         # Comparisons are false for NaN. An IMU that is still starting gives all zeros.
-        if not (math.hypot(*turning) < MAX_ANGULAR_VELOCITY and 0.0 < math.hypot(*felt) < MAX_ACCELERATION):
+        if not (hypot(*turning) < MAX_ANGULAR_VELOCITY and 0.0 < hypot(*felt) < MAX_ACCELERATION):
             return
         step = readings.imu_time - state.valid
         if not self._own_filter:
-            length = math.hypot(*readings.orientation)
+            length = hypot(*readings.orientation)
             if not 0.9 < length < 1.1:
                 return
             state.orientation = [part / length for part in readings.orientation]
         elif 0.0 < step < 0.5 and (state.started or not resting):
             self._integrate(turning, felt, speed if -100.0 < speed < 100.0 else 0.0, step, resting)
         else:
-            state.started = abs(math.hypot(*felt) - GRAVITY) < 0.1 * GRAVITY
-            state.orientation = rotations.from_euler(*rotations.roll_and_pitch(felt), 0.0)
-        state.gravity = rotations.gravity(state.orientation)
+            state.started = abs(hypot(*felt) - GRAVITY) < 0.1 * GRAVITY
+            state.orientation = from_euler(*roll_and_pitch(felt), 0.0)
+        state.gravity = gravity(state.orientation)
         if turning != state.angular_velocity or felt != state.acceleration:
             state.angular_velocity, state.acceleration, state.changed = turning[:], felt[:], readings.imu_time
         state.valid = readings.imu_time
@@ -90,13 +89,13 @@ class Attitude:
         state = self.state
         roll_rate, pitch_rate, yaw_rate = turning
         # Cornering is no tilt. The reading is not normalised, so footfalls cancel instead of biasing it.
-        error_x, error_y, error_z = rotations.cross(state.gravity, (felt[0], felt[1] - speed * yaw_rate, felt[2]))
+        error_x, error_y, error_z = cross(state.gravity, (felt[0], felt[1] - speed * yaw_rate, felt[2]))
         pull = RESTING_GAIN if resting else MOVING_GAIN
         gain = (pull if pull * step < 1.0 else 1.0 / step) / GRAVITY
         # While it is off, the robot may be carried or dropped, which is no bias.
         learning, (bias_x, bias_y) = 0.0 if resting else BIAS_GAIN * step / GRAVITY, state.bias
         bias_x, bias_y = bias_x - learning * error_x, bias_y - learning * error_y
-        if math.hypot(bias_x, bias_y) < MAX_BIAS:
+        if hypot(bias_x, bias_y) < MAX_BIAS:
             state.bias = (bias_x, bias_y)
         half = 0.5 * step
         turn = (
@@ -105,6 +104,6 @@ class Attitude:
             half * (pitch_rate - bias_y + gain * error_y),
             half * (yaw_rate + gain * error_z),
         )
-        w, x, y, z = rotations.multiply(state.orientation, turn)
-        length = math.hypot(w, x, y, z)
+        w, x, y, z = multiply(state.orientation, turn)
+        length = hypot(w, x, y, z)
         state.orientation = [w / length, x / length, y / length, z / length]

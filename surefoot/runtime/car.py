@@ -66,9 +66,11 @@ class CarController:
         curvature = math.tan(vehicle.max_steering) / vehicle.wheelbase
         yaw_rate = min(vehicle.max_speed * curvature, math.sqrt(GRAVITY * curvature))
         self.command_ranges = [(0.0, vehicle.max_speed), (0.0, 0.0), (-yaw_rate, yaw_rate)]
-        self.leg_status: list[int] = []
         self._speed_share = 1.0  # found anew in each tick, so no part of the state
         self.state = State()
+
+    def leg_status(self) -> list[int]:
+        return []
 
     def observe(self, inputs: Inputs, mode: Mode, found: Found) -> None:
         self._observe_drive(inputs.readings, inputs.time, mode, found)

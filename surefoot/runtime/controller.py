@@ -19,7 +19,6 @@ class Controller(Protocol):
 
     command_ranges: list[tuple[float, float]]  # vx, vy, yaw rate
 
-    @property
     def leg_status(self) -> list[int]: ...
 
     def observe(self, inputs: Inputs, mode: Mode, found: Found) -> None:

@@ -1,8 +1,8 @@
 """Hold-to-drive: decides whether anybody is driving, and gives their command."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import isfinite
 
 from surefoot.robots.description import Robot
 from surefoot.runtime.controller import Found
@@ -27,22 +27,32 @@ class Deadman:
 
     def command(self, inputs: Inputs, mode: Mode, found: Found) -> list[float] | None:
         """The velocity asked for, within the ranges that the robot can follow, or None if nobody is driving."""
-        state, now = self.state, inputs.time
+        state, now, intent, velocity = self.state, inputs.time, inputs.intent, None
         if mode is not ACTIVE and mode is not Mode.RISING:
             self.end_press(inputs)
             state.timed_out = False
-        velocity = self._velocity(inputs, found)
+        if not inputs.readings.remote_held:
+            state.remote_ended = False
+        elif not state.remote_ended:
+            velocity = self._from_remote(inputs)
+        if intent.held and intent.hold != state.ended_hold:
+            if len(intent.velocity) != 3 or not isfinite(sum(intent.velocity, sum(intent.action))):
+                found["command_dropped"] = "not three finite numbers"
+            elif -self._timeout <= now - intent.time <= self._timeout:
+                velocity = intent.velocity[:]
+            if velocity is None:
+                state.ended_hold, state.timed_out = intent.hold, True
+
         if mode is not ACTIVE:
             state.last_driven = now
             return None
         if velocity is not None:
             state.last_driven, state.timed_out = now, False
-            command = velocity[:]
             for axis, low, high in self._axes:
-                if not low <= command[axis] <= high:
-                    command[axis] = low if command[axis] < low else high
-            return command
-        held = inputs.intent.held or inputs.readings.remote_held
+                if not low <= velocity[axis] <= high:
+                    velocity[axis] = low if velocity[axis] < low else high
+            return velocity
+        held = intent.held or inputs.readings.remote_held
         found["operator_lost" if state.timed_out else "press_ignored" if held else "deadman_released"] = ""
         if now - state.last_driven >= self._idle_timeout and not inputs.conditions.shadow:
             found["operator_absent"] = ""
@@ -59,25 +69,15 @@ class Deadman:
         remote = readings.remote_held and self._fresh(readings.remote_time, inputs) and any(readings.remote_sticks)
         return ["The command is not neutral: let go of the deadman"] if link or remote else []
 
-    def _velocity(self, inputs: Inputs, found: Found) -> list[float] | None:
-        state, intent, readings = self.state, inputs.intent, inputs.readings
-        if not readings.remote_held:
-            state.remote_ended = False
-        elif not state.remote_ended:
-            # Whoever stands beside the robot outranks the link, whose press must not come back afterwards.
-            if intent.held:
-                state.ended_hold = intent.hold
-            if self._fresh(readings.remote_time, inputs) and math.isfinite(sum(readings.remote_sticks)):
-                sticks = zip(readings.remote_sticks, self._axes, strict=True)
-                return [stick * (high if stick > 0 else -low) for stick, (_, low, high) in sticks]
-            state.remote_ended = state.timed_out = True
-        if not intent.held or intent.hold == state.ended_hold:
-            return None
-        if len(intent.velocity) != 3 or not math.isfinite(sum(intent.velocity) + sum(intent.action)):
-            found["command_dropped"] = "not three finite numbers"
-        elif self._fresh(intent.time, inputs):
-            return intent.velocity
-        state.ended_hold, state.timed_out = intent.hold, True
+    def _from_remote(self, inputs: Inputs) -> list[float] | None:
+        state, readings = self.state, inputs.readings
+        # Whoever stands beside the robot outranks the link, whose press must not come back afterwards.
+        if inputs.intent.held:
+            state.ended_hold = inputs.intent.hold
+        if self._fresh(readings.remote_time, inputs) and isfinite(sum(readings.remote_sticks)):
+            sticks = zip(readings.remote_sticks, self._axes, strict=True)
+            return [stick * (high if stick > 0 else -low) for stick, (_, low, high) in sticks]
+        state.remote_ended = state.timed_out = True
         return None
 
     def _fresh(self, time: float, inputs: Inputs) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from surefoot.robots.description import Robot
-from surefoot.robots.signals import NEVER, Frame, Source
+from surefoot.robots.signals import NEVER, Frame, Readings, Source
 from surefoot.runtime.controller import Found
 from surefoot.runtime.faults import PERSISTENCE
 from surefoot.runtime.records import Inputs
@@ -30,13 +30,24 @@ class Health:
     def __init__(self, robot: Robot, sources: frozenset[Source], frames: list[str]) -> None:
         self.state = State()
         self._safety, self._frames = robot.safety, frames
+        self._max_temperature = robot.safety.max_temperature
         self._drives = robot.joint_names or ["drive"]
         self._has_battery = Source.BATTERY in sources and robot.safety.min_battery > 0
 
     def check(self, inputs: Inputs, frames: Mapping[str, Frame], found: Found) -> None:
         """`found` already holds what the stages last reported."""
-        self._check_loop(inputs, found)
-        state, now, intent, readings = self.state, inputs.time, inputs.intent, inputs.readings
+        state, now = self.state, inputs.time
+        conditions, intent, readings = inputs.conditions, inputs.intent, inputs.readings
+        if conditions.missed_ticks == state.missed_ticks:
+            state.on_time = now
+        else:
+            state.missed_ticks = conditions.missed_ticks
+            found["overruns" if now - state.on_time >= self._safety.overrun_timeout else "overrun"] = ""
+        if conditions.guardian_lost:
+            found["guardian_lost"] = ""
+        if conditions.terminating:
+            found["terminating"] = ""
+
         if intent.stops != state.stops or readings.emergency_stop:
             state.stops = intent.stops
             found["emergency_stop"] = "wired or on the remote" if readings.emergency_stop else ""
@@ -47,12 +58,16 @@ class Health:
             state.dropped_records = intent.dropped_records
             found["records_dropped"] = ""
 
-        measured = now - readings.battery_time < BATTERY_TIMEOUT
-        if not self._has_battery or (measured and readings.battery >= self._safety.min_battery):
-            state.charged = now
-        elif now - state.charged >= PERSISTENCE:
-            found["battery_low"] = f"{readings.battery:.1f} V" if measured else "no reading"
-        self._check_temperatures(readings.temperature, now, found)
+        if self._has_battery:
+            self._check_battery(readings, now, found)
+        limit = self._max_temperature
+        for heat in readings.temperature:
+            if not heat <= limit:  # a reading that is no number counts as hot
+                if now - state.cool >= PERSISTENCE:
+                    found["motor_hot"] = self._hot(readings.temperature)
+                break
+        else:
+            state.cool = now
         if "uncertain" not in found:
             state.certain = now
         elif now - state.certain >= PERSISTENCE:
@@ -63,27 +78,13 @@ class Health:
             if frame is None or not now - frame.time < frame.lifetime:
                 found["perception_stale"] = name if frame else f"no {name} yet"
 
-    def _check_temperatures(self, temperatures: list[float], now: float, found: Found) -> None:
-        limit = self._safety.max_temperature
-        for heat in temperatures:
-            if not heat <= limit:  # a reading that is no number counts as hot
-                if now - self.state.cool >= PERSISTENCE:
-                    found["motor_hot"] = self._hot(temperatures)
-                return
-        self.state.cool = now
+    def _check_battery(self, readings: Readings, now: float, found: Found) -> None:
+        measured = now - readings.battery_time < BATTERY_TIMEOUT
+        if measured and readings.battery >= self._safety.min_battery:
+            self.state.charged = now
+        elif now - self.state.charged >= PERSISTENCE:
+            found["battery_low"] = f"{readings.battery:.1f} V" if measured else "no reading"
 
     def _hot(self, temperatures: list[float]) -> str:
         drives = zip(self._drives, temperatures, strict=True)
-        return ", ".join(name for name, heat in drives if not heat <= self._safety.max_temperature)
-
-    def _check_loop(self, inputs: Inputs, found: Found) -> None:
-        state, conditions = self.state, inputs.conditions
-        if conditions.missed_ticks == state.missed_ticks:
-            state.on_time = inputs.time
-        else:
-            state.missed_ticks = conditions.missed_ticks
-            found["overruns" if inputs.time - state.on_time >= self._safety.overrun_timeout else "overrun"] = ""
-        if conditions.guardian_lost:
-            found["guardian_lost"] = ""
-        if conditions.terminating:
-            found["terminating"] = ""
+        return ", ".join(name for name, heat in drives if not heat <= self._max_temperature)

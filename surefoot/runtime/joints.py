@@ -1,7 +1,7 @@
 """Validates the joints' feedback, and works out which drives and legs can be used."""
 
-import math
 from dataclasses import dataclass, field
+from math import hypot, inf
 
 from surefoot.robots.description import Robot
 from surefoot.robots.signals import NEVER, DriveState, Readings
@@ -35,13 +35,13 @@ class Joints:
     def update(self, readings: Readings, now: float, armed: bool, spare_legs: int, found: Found) -> None:
         """Up to `spare_legs` legs whose drives fail go into `lost_legs` instead of raising a fault."""
         state = self.state
-        speed = math.hypot(*readings.joint_velocity)  # no joint is faster
-        if speed + math.hypot(*readings.joint_position) < MAX_READING:
+        speed = hypot(*readings.joint_velocity)  # no joint is faster
+        if speed + hypot(*readings.joint_position) < MAX_READING:
             state.angles, state.speeds = readings.joint_position[:], readings.joint_velocity[:]
             state.valid = readings.drive_time[:]
         else:
             self._take_valid(readings)
-            speed = math.inf
+            speed = inf
         oldest = now
         for time in state.valid:
             if time < oldest:
@@ -61,7 +61,7 @@ class Joints:
         state = self.state
         state.angles, state.speeds = state.angles[:], state.speeds[:]  # the last record still refers to them
         for joint, sample in enumerate(zip(readings.joint_position, readings.joint_velocity, strict=True)):
-            if math.hypot(*sample) < MAX_READING:
+            if hypot(*sample) < MAX_READING:
                 state.angles[joint], state.speeds[joint] = sample
                 state.valid[joint] = readings.drive_time[joint]
 

@@ -1,9 +1,9 @@
 """A legged robot's controller: it homes, stands up, blends into its policy, walks and lies down."""
 
-import math
 import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from math import hypot, isfinite
 
 import msgspec
 
@@ -31,6 +31,7 @@ HOMING_STIFFNESS = 0.6  # of the joint's own
 _WITH_LOST_LEGS = POLICY_MODES | {Mode.LOWERING}
 _ARMED = _WITH_LOST_LEGS | {Mode.RISING}
 _ENERGISED = DriveMode.ACTIVE
+_Aims = tuple[list[float], list[float], list[float]]  # new lists of targets, stiffness and damping, before the limits
 
 
 @dataclass(slots=True)
@@ -62,10 +63,11 @@ class LeggedController:
         self.command_ranges = self.policy.command_ranges
         self._robot, self._pipeline, self._attitude = robot, pipeline, attitude
         self._safety, self._leg_joints = robot.safety, robot.leg_joints
-        self._longest_step = 2 / robot.rate
+        self._longest_step, self._blend_time = 2 / robot.rate, robot.safety.blend_time
         self._joints, self._limits = joints.Joints(robot), Limits(robot)
         self._rest = [joint.rest for joint in robot.joints]
         self._own_gains = [joint.stiffness for joint in robot.joints], [joint.damping for joint in robot.joints]
+        self._healthy, self._all = [0.0] * len(robot.legs), [True] * len(robot.joints)
         self._check_signals(sources)
 
         reads = {name for stage in pipeline.stages for name in stage.reads}
@@ -84,7 +86,6 @@ class LeggedController:
                 raise InputError(f"{stage.where}: changes 'command', so it must come before the policy")
         self.state = State(self._rest, self._rest, self._rest, [0] * len(robot.legs))
 
-    @property
     def leg_status(self) -> list[int]:
         return self.state.leg_status
 
@@ -95,7 +96,7 @@ class LeggedController:
             self._mark_legs(self.state.leg_status, found)
         if self._reads_pose:
             pose, time = inputs.readings.pose, inputs.readings.pose_time
-            usable = math.hypot(*pose[:3]) < MAX_DISTANCE and 0.9 < math.hypot(*pose[3:]) < 1.1
+            usable = hypot(*pose[:3]) < MAX_DISTANCE and 0.9 < hypot(*pose[3:]) < 1.1
             if usable:
                 self.state.pose = tuple(pose)
             if not (usable and abs(inputs.time - time) < self._safety.pose_timeout):
@@ -134,23 +135,24 @@ class LeggedController:
         self, inputs: Inputs, mode: Mode, command: list[float], frames: Mapping[str, Frame], found: Found
     ) -> tuple[Commands, Signals | None]:
         state, measured, now = self.state, self._joints.state, inputs.time
-        elapsed, signals = now - state.began, None
+        elapsed, signals, drives = now - state.began, None, _ENERGISED
         # A stall must not turn into a jump.
         step, state.last_tick = now - state.last_tick, now
         step = step if step < self._longest_step else self._longest_step
         if mode in POLICY_MODES:
             if self._odometry:
                 self._odometry.predict(self._attitude.state, step)
+            blended, policy = elapsed >= self._blend_time, self.policy
             if self._pipeline.due(now):
-                followed = command if elapsed >= self._safety.blend_time else [0.0] * 3
-                signals = self._run_stages(inputs, followed, frames, found)
-            commands = self._walking(elapsed)
+                signals = self._run_stages(inputs, command if blended else [0.0] * 3, frames, found)
+            aims = (state.wanted[:], policy.stiffness[:], policy.damping[:]) if blended else self._blending(elapsed)
         elif mode == Mode.HOMING:
-            commands = self._homing(inputs, elapsed, step, found)
+            aims, drives = self._homing(inputs, elapsed, step, found), DriveMode.HOMING
         elif mode == Mode.RISING:
-            commands = self._rising(inputs, elapsed, found)
+            aims = self._rising(inputs, elapsed, found)
         else:
-            commands = self._lowering(elapsed)
+            aims = self._lowering(elapsed)
+        commands = Commands(mode=drives, enabled=self._all[:], position=aims[0], stiffness=aims[1], damping=aims[2])
         clamped, lagging = self._limits.apply(commands, state.sent, measured.angles, measured.speeds, step)
         state.sent = commands.position
         for leg in measured.lost_legs:
@@ -197,7 +199,7 @@ class LeggedController:
             "orientation": imu.orientation,
             "command": command,
             "previous_target": state.sent,
-            "leg_status": [0.0] * len(state.leg_status),
+            "leg_status": self._healthy[:],
         }
         if self._reads_pose:
             signals["pose"] = list(state.pose)
@@ -216,7 +218,7 @@ class LeggedController:
             signals, frames, found, self._unfiltered if inputs.conditions.unfiltered else self._action
         ):
             state.wanted = [*signals["joint_target"]]
-            if not math.isfinite(sum(state.wanted)):  # from a stage that does not declare it
+            if not isfinite(sum(state.wanted)):  # from a stage that does not declare it
                 raise ValueError("a joint target is not finite")
         return signals
 
@@ -233,38 +235,36 @@ class LeggedController:
         if failed:
             found["leg_failed" if len(failed) <= self._spare_legs else "legs_failed"] = ", ".join(failed)
 
-    def _walking(self, elapsed: float) -> Commands:
-        policy, share = self.policy, elapsed / self._safety.blend_time
-        if share >= 1.0:
-            return _commands(self.state.wanted[:], policy.stiffness[:], policy.damping[:])
+    def _blending(self, elapsed: float) -> _Aims:
+        policy, share = self.policy, elapsed / self._blend_time
         stiffness, damping = self._own_gains
-        return _commands(
+        return (
             _between(self.state.start, self.state.wanted, share),
             _between(stiffness, policy.stiffness, share),
             _between(damping, policy.damping, share),
         )
 
-    def _rising(self, inputs: Inputs, elapsed: float, found: Found) -> Commands:
+    def _rising(self, inputs: Inputs, elapsed: float, found: Found) -> _Aims:
         if elapsed >= self._safety.rise_time + self._safety.tracking_timeout / 2:
             found["tracking_error"] = f"{self._joints.named(self._left_behind(inputs))} did not stand up"
         stiffness, damping = self._own_gains
-        return _commands(
+        return (
             _between(self.state.start, self.policy.default_pose, elapsed / self._safety.rise_time),
             [gain * min(1.0, elapsed / GAIN_RAMP) for gain in stiffness],
             damping[:],
         )
 
-    def _lowering(self, elapsed: float) -> Commands:
+    def _lowering(self, elapsed: float) -> _Aims:
         stiffness, damping = self._own_gains
         # After an aborted rise the policy's gains were never in use.
-        share = elapsed / self._safety.blend_time if self._pipeline.started else 1.0
-        return _commands(
+        share = elapsed / self._blend_time if self._pipeline.started else 1.0
+        return (
             _between(self.state.start, self._rest, elapsed / self._safety.lower_time),
             _between(self.policy.stiffness, stiffness, share),
             _between(self.policy.damping, damping, share),
         )
 
-    def _homing(self, inputs: Inputs, elapsed: float, step: float, found: Found) -> Commands:
+    def _homing(self, inputs: Inputs, elapsed: float, step: float, found: Found) -> _Aims:
         state = self.state
         state.start, state.sent = state.start[:], state.sent[:]
         for joint in list(state.unhomed):
@@ -281,13 +281,11 @@ class LeggedController:
             HOMING_SWEEP * min(1.0, state.unhomed.get(joint, 0) / HOMING_TIME) for joint in range(len(state.start))
         ]
         stiffness, damping = self._own_gains
-        commands = _commands(
+        return (
             list(map(operator.add, state.start, swept)),
             [gain * HOMING_STIFFNESS * min(1.0, elapsed / GAIN_RAMP) for gain in stiffness],
             damping[:],
         )
-        commands.mode = DriveMode.HOMING
-        return commands
 
     def _left_behind(self, inputs: Inputs) -> list[int]:
         if inputs.conditions.shadow:
@@ -308,11 +306,6 @@ class LeggedController:
         ):
             if overdue := [joint for joint, time in since.items() if now - time >= timeout]:
                 found[key] = self._joints.named(overdue)
-
-
-def _commands(position: list[float], stiffness: list[float], damping: list[float]) -> Commands:
-    enabled = [True] * len(position)
-    return Commands(mode=_ENERGISED, enabled=enabled, position=position, stiffness=stiffness, damping=damping)
 
 
 def _between(start: Sequence[float], end: Sequence[float], share: float) -> list[float]:

@@ -10,10 +10,12 @@ from surefoot.robots.signals import Commands, shared
 class Limits:
     def __init__(self, robot: Robot) -> None:
         self._joints: list[tuple[Any, ...]] = [
-            (index, *map(shared, (joint.lower, joint.upper, joint.max_slew, joint.max_speed, joint.max_torque)))
+            (index, *map(shared, (joint.lower, joint.upper, -joint.max_torque, joint.max_torque)))
             for index, joint in enumerate(robot.joints)
         ]
-        self._tracking_error = robot.safety.tracking_error
+        self._slews = [joint.max_slew for joint in robot.joints]
+        self._speeds = [joint.max_speed for joint in robot.joints]
+        self._least = min(self._slews), min(self._speeds), robot.safety.tracking_error
 
     def clamp(self, angles: Sequence[float]) -> list[float]:
         return [min(max(angle, joint[1]), joint[2]) for angle, joint in zip(angles, self._joints, strict=True)]
@@ -32,26 +34,29 @@ class Limits:
         seconds ago. Torque is limited through the gains: moving the target instead could break the other limits.
         """
         targets, stiffness, damping = commands.position, commands.stiffness, commands.damping
-        clamped, lagging, ahead, behind = [], [], self._tracking_error, -self._tracking_error
         if len(targets) != len(self._joints):
             raise ValueError(f"{len(targets)} targets for {len(self._joints)} joints")
-        for index, lower, upper, slew, max_speed, max_torque in self._joints:
-            target, before, speed = targets[index], previous[index], speeds[index]
+        # Within the strictest joint's slew and speed, a joint's own need not be looked up.
+        slew, fast, ahead = self._least
+        onward = slew * step
+        clamped, lagging, backward, reverse, behind = [], [], -onward, -fast, -ahead
+        for index, lower, upper, least_torque, most_torque in self._joints:
+            target, speed = targets[index], speeds[index]
             if not lower <= target <= upper:
                 targets[index] = target = lower if target < lower else upper
                 clamped.append(index)
-            reach = slew * step
-            if not -reach <= target - before <= reach:
-                targets[index] = target = before - reach if target < before else before + reach
+            move = target - previous[index]
+            if (move < backward or move > onward) and abs(move) > (reach := self._slews[index] * step):
+                targets[index] = target = previous[index] + (reach if move > 0 else -reach)
             error = target - angles[index]
-            if not behind <= error <= ahead:
+            if error < behind or error > ahead:
                 lagging.append(index)
             spring = stiffness[index] * error
-            if not -max_speed <= speed <= max_speed and spring * speed > 0:
+            if (speed < reverse or speed > fast) and abs(speed) > self._speeds[index] and spring * speed > 0:
                 stiffness[index] = spring = 0.0
             torque = spring - damping[index] * speed
-            if not -max_torque <= torque <= max_torque:
-                scale = max_torque / abs(torque)
+            if torque < least_torque or torque > most_torque:
+                scale = most_torque / abs(torque)
                 stiffness[index] *= scale
                 damping[index] *= scale
         return clamped, lagging

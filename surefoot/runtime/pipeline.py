@@ -1,7 +1,7 @@
 """Runs a robot's stages in order, on their own time grid."""
 
-import math
 from collections.abc import Iterable, Mapping
+from math import isfinite
 
 import msgspec
 
@@ -93,7 +93,7 @@ class Pipeline:
                 return False
             if finding is not None:
                 found[_FAULTS[finding]] = stage.detail
-            if not math.isfinite(total):
+            if not isfinite(total):
                 found["policy_failed"] = f"{type(stage).__name__} gave a value that is not finite"
                 return False
             if standing:  # every stop is a zero command, which no stage may undo

@@ -1,8 +1,8 @@
 """One step of the runtime. It touches no clock, bus or socket, so hardware, simulation and replay share it."""
 
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from math import isfinite
 
 import msgspec
 
@@ -56,7 +56,7 @@ class Tick:
         self._deadman = deadman.Deadman(robot, self.controller.command_ranges)
         self._health = health.Health(robot, self.sources, self.pipeline.frames)
         self._safe_stop = safe_stop.SafeStop(robot)
-        self._has_imu = Source.IMU in self.sources
+        self._has_imu, self._is_car = Source.IMU in self.sources, robot.car is not None
         self.state = State(Commands.off(robot), [0.0, 0.0, 0.0])
 
     @property
@@ -66,8 +66,16 @@ class Tick:
     def step(self, inputs: Inputs) -> Record:
         """The record refers to `inputs` without copying it: encode it before the drivers next read."""
         state, machine, now = self.state, self._supervisor, inputs.time
-        found = self._observe(inputs)
-        command = self._deadman.command(inputs, machine.state.mode, found)
+        mode, found = machine.state.mode, state.findings.copy() if state.findings else {}
+        for frame in inputs.frames:
+            state.frames[frame.name] = frame
+        self._health.check(inputs, state.frames, found)
+        if self._has_imu:
+            speed = inputs.readings.speed if self._is_car else state.followed[0]
+            self._attitude.update(inputs.readings, now, speed, mode in OFF_MODES, found)
+        self.controller.observe(inputs, mode, found)
+        command = self._deadman.command(inputs, mode, found)
+
         reaction = machine.react(found, now) if found else WARN
         if inputs.intent.request_number != state.answered:
             self._answer(inputs, found)
@@ -86,7 +94,7 @@ class Tick:
             faults=list(shown) if shown else [],
             details=list(shown.values()) if shown else [],
             blockers=self._blockers(inputs, found, Request.ARM) if mode in OFF_MODES else [],
-            leg_status=self.controller.leg_status,
+            leg_status=self.controller.leg_status(),
             command=state.followed,
             driving=command is not None and mode is ACTIVE,
             answered=state.answered,
@@ -94,7 +102,10 @@ class Tick:
             stops=inputs.intent.stops,
         )
         state.number += 1
-        named = [*map(Signal, signals, signals.values())] if signals else []  # type: ignore[arg-type]
+        named = []
+        if signals:
+            for name, values in signals.items():
+                named.append(Signal(name, values))  # type: ignore[arg-type]
         return Record(number=state.number, inputs=inputs, commands=state.commands, status=status, signals=named)
 
     def snapshot(self) -> bytes:
@@ -116,18 +127,6 @@ class Tick:
         ) = msgspec.msgpack.decode(snapshot, type=_Snapshot)
         self.controller.restore(controller)
         self.pipeline.restore(pipeline)
-
-    def _observe(self, inputs: Inputs) -> Found:
-        state, mode = self.state, self._supervisor.state.mode
-        found = state.findings.copy() if state.findings else {}
-        for frame in inputs.frames:
-            state.frames[frame.name] = frame
-        self._health.check(inputs, state.frames, found)
-        if self._has_imu:
-            speed = inputs.readings.speed if self.robot.car else state.followed[0]
-            self._attitude.update(inputs.readings, inputs.time, speed, mode in OFF_MODES, found)
-        self.controller.observe(inputs, mode, found)
-        return found
 
     def _blockers(self, inputs: Inputs, found: Found, request: Request) -> list[str]:
         blockers = self._supervisor.objections(found) + self._attitude.blockers()
@@ -196,7 +195,7 @@ class Tick:
             except Exception as error:  # such as from a stage's vector of the wrong length
                 commands, late["policy_failed"] = state.commands, f"its outputs are unusable: {error!r:.150}"
             total = sum(commands.position) + sum(commands.stiffness) + sum(commands.damping)
-            if not math.isfinite(total + commands.speed + commands.steering):
+            if not isfinite(total + commands.speed + commands.steering):
                 late["policy_failed"] = "a command was not finite"
             if signals is not None:
                 state.findings = late

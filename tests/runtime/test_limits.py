@@ -1,4 +1,5 @@
 import pytest
+from msgspec.structs import replace
 
 from surefoot.robots.signals import Commands
 from surefoot.runtime.limits import Limits
@@ -39,6 +40,13 @@ class TestEitherWay:
         assert limited(1 + sign * 0.19, before=1.0)[0] == 1 + sign * 0.19
         # The torque is judged by the target that goes out, not by the one that was asked for.
         assert limited(1 + sign * 0.9, before=1.0, angle=1.0) == (pytest.approx(1 + sign * 0.2), 2.0, 0.0, [])
+
+    def test_a_joint_has_its_own_slew_and_speed_beside_a_stricter_one(self, sign):
+        hip, knee = ROBOT.joints
+        limits = Limits(replace(ROBOT, joints=[replace(hip, max_slew=10.0, max_speed=3.0), knee]))
+        commands = Commands(position=[sign * 0.1] * 2, stiffness=[1.0] * 2, damping=[0.0] * 2)
+        limits.apply(commands, [0.0] * 2, [0.0] * 2, [sign * 4.0] * 2, STEP)
+        assert (commands.position, commands.stiffness) == ([sign * 0.02, sign * 0.1], [0.0, 1.0])
 
     def test_speed_takes_away_only_a_spring_that_would_add_to_it(self, sign):
         assert limited(sign * 0.01, angle=0.0, speed=sign * 30.0)[1] == 2.0

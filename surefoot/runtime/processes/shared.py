@@ -9,7 +9,7 @@ import msgspec
 
 _COUNT_BYTES = 8
 _HEADER = struct.Struct("<QII")  # sequence number, length, and a checksum that needs no table in the caches
-HEADER_BYTES, _pack_header = _HEADER.size, _HEADER.pack
+HEADER_BYTES, _pack_header = _HEADER.size, _HEADER.pack_into
 
 
 class Ring:
@@ -49,7 +49,7 @@ class Ring:
             raise ValueError(f"a message of {length} bytes does not fit a cell of {self.cell_bytes}")
         start = _COUNT_BYTES + sequence % self.cells * self._stride
         body = start + HEADER_BYTES
-        self._bytes[start:body] = _pack_header(sequence, length, adler32(message))
+        _pack_header(self._bytes, start, sequence, length, adler32(message))
         self._bytes[body : body + length] = message
         self._count[0] = sequence
 
