@@ -36,7 +36,7 @@ class Deadman:
         elif not state.remote_ended:
             velocity = self._from_remote(inputs)
         if intent.held and intent.hold != state.ended_hold:
-            if len(intent.velocity) != 3 or not isfinite(sum(intent.velocity, sum(intent.action))):
+            if len(intent.velocity) != 3 or not isfinite(sum(intent.velocity) + sum(intent.action)):
                 found["command_dropped"] = "not three finite numbers"
             elif -self._timeout <= now - intent.time <= self._timeout:
                 velocity = intent.velocity[:]

@@ -46,16 +46,16 @@ class Limits:
                 targets[index] = target = lower if target < lower else upper
                 clamped.append(index)
             move = target - previous[index]
-            if (move < backward or move > onward) and abs(move) > (reach := self._slews[index] * step):
-                targets[index] = target = previous[index] + (reach if move > 0 else -reach)
+            if not backward <= move <= onward and not abs(move) <= (reach := self._slews[index] * step):
+                targets[index] = target = previous[index] + (-reach if move < 0 else reach)
             error = target - angles[index]
-            if error < behind or error > ahead:
+            if not behind <= error <= ahead:
                 lagging.append(index)
             spring = stiffness[index] * error
-            if (speed < reverse or speed > fast) and abs(speed) > self._speeds[index] and spring * speed > 0:
+            if not reverse <= speed <= fast and abs(speed) > self._speeds[index] and spring * speed > 0:
                 stiffness[index] = spring = 0.0
             torque = spring - damping[index] * speed
-            if torque < least_torque or torque > most_torque:
+            if not least_torque <= torque <= most_torque:
                 scale = most_torque / abs(torque)
                 stiffness[index] *= scale
                 damping[index] *= scale

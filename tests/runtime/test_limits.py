@@ -1,3 +1,5 @@
+import math
+
 import pytest
 from msgspec.structs import replace
 
@@ -22,6 +24,11 @@ def test_no_target_goes_out_unchecked():
     commands = Commands(position=[0.0, 0.0, 99.0], stiffness=[1.0] * 3, damping=[0.0] * 3)
     with pytest.raises(ValueError, match="3 targets for 2 joints"):
         Limits(ROBOT).apply(commands, [0.0] * 2, [0.0] * 2, [0.0] * 2, STEP)
+
+
+@pytest.mark.parametrize("given", ["before", "angle", "speed"])
+def test_what_is_no_number_spoils_the_command_and_is_never_taken_as_within_the_limits(given):
+    assert math.isnan(sum(limited(1.0, **{given: math.nan})[:3]))
 
 
 @pytest.mark.parametrize("sign", [1, -1])

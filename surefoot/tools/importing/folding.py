@@ -39,7 +39,9 @@ class _Index:
 
     def work(self, node: onnx.NodeProto) -> _Work | None:
         """What `node` makes of a row, in float64; None unless its first input is a row and the rest are constants."""
-        if not (node.input and self.widths.get(node.input[0]) and self.constants.keys() >= set(node.input[1:])):
+        if node.domain or not (
+            node.input and self.widths.get(node.input[0]) and self.constants.keys() >= set(node.input[1:])
+        ):
             return None
         given = {name: numpy_helper.to_array(self.constants[name]) for name in node.input[1:]}
         exact = {name: value.astype(float) if value.dtype.kind == "f" else value for name, value in given.items()}
@@ -50,9 +52,9 @@ class _Index:
 def fold_into_dense_layers(model: onnx.ModelProto) -> None:
     graph, index = model.graph, _Index(model)
     makers = {name: node for node in graph.node for name in node.output}
-    for layer in [node for node in graph.node if node.op_type == "Gemm" and len(node.input) == 3]:
+    for layer in [node for node in graph.node if (node.domain, node.op_type, len(node.input)) == ("", "Gemm", 3)]:
         _fold_before(layer, graph, index, makers)
-    for squashing in [node for node in graph.node if node.op_type == "Tanh"]:
+    for squashing in [node for node in graph.node if (node.domain, node.op_type) == ("", "Tanh")]:
         _fold_after(squashing, graph, index)
 
 
@@ -111,8 +113,8 @@ def _fold_after(squashing: onnx.NodeProto, graph: onnx.GraphProto, index: _Index
             break
         name, ends = node.output[0], later
         chain.append(node)
-    if chain:
-        constants = {f"{name}/weights": np.diag(ends[1] - ends[0]) / 2, f"{name}/bias": ends.mean(axis=0)}
+    if chain:  # the source's own names all begin with its prefix, so these are free
+        constants = {f"weights/{name}": np.diag(ends[1] - ends[0]) / 2, f"bias/{name}": ends.mean(axis=0)}
         graph.initializer.extend(numpy_helper.from_array(value.astype("f"), key) for key, value in constants.items())
         chain.pop().CopyFrom(helper.make_node("Gemm", [start, *constants], [name]))
         for node in chain:
