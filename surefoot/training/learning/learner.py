@@ -1,6 +1,7 @@
 """Fits a network by SOAP (Vyas et al., 2024): Adam in the eigenbasis of each weight matrix's gradient covariance.
 
-On small regression networks it reaches a given error in far fewer samples than Adam does.
+On small regression networks it reaches a given error in far fewer samples than Adam does. `soap.Soap`, which is
+tuned for PPO, cannot stand in: with it the narrow passage is not learned at all.
 """
 
 import copy
