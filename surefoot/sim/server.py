@@ -105,11 +105,11 @@ def inject(path: str, injection: Injection) -> None:
             raise SurefootError(f"the simulator at {path} does not answer: {error.strerror}") from None
 
 
-def truth(path: str) -> Truth:
-    """What has really happened to that robot."""
+def truth(path: str, patience: float = 3.0) -> Truth:
+    """What has really happened to that robot. Raises OSError after `patience` seconds."""
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as asker:
         asker.bind("")
-        asker.settimeout(3.0)
+        asker.settimeout(patience)
         asker.sendto(b"", _injection_path(path))
         return msgspec.msgpack.decode(asker.recv(MAX_DATAGRAM), type=Truth)
 

@@ -58,7 +58,7 @@ def render(subjects: Sequence[Subject], index: int, view: View) -> tuple[list[st
             html["birds-eye"] = _macros.birds_eye(view.map.birds_eye(telemetry), telemetry.robot.car)
     if isinstance(subject, LiveRobot):
         link_lines, link_vitals = _link(subject)
-        lines, vitals = lines + link_lines, link_vitals + vitals
+        lines, vitals = pranks.troubles(subject) + lines + link_lines, link_vitals + vitals
         html["requests"] = _macros.requests(_requests(subject))
         html["notice"] = _macros.notice(subject.controls.notice)
         html["pranks"] = _macros.pranks(pranks.groups(subject))

@@ -1,10 +1,13 @@
-"""The page's buttons that do something to a simulated robot."""
+"""The page's buttons that do something to a simulated robot, and what came of it."""
 
+import functools
+import time
 from typing import Literal, NamedTuple
 
 from surefoot.robots import distance_map
 from surefoot.sim import server
 from surefoot.sim.injection import Cover, FilterSwitch, Injection, LegFault, Push, Release
+from surefoot.tools.operating.briefing import Line
 from surefoot.tools.station.subject import LiveRobot
 
 PUSH_SPEED = 0.6  # m/s
@@ -47,6 +50,22 @@ def play(subject: LiveRobot, name: str) -> None:
     for prank in (prank for group in groups(subject).values() for prank in group if prank.name == name):
         for injection in prank.injections:
             server.inject(_socket(subject), injection)
+
+
+def troubles(subject: LiveRobot) -> list[Line]:
+    """A car has no sensor that tells of a crash, so the simulator is asked."""
+    car = subject.telemetry and subject.telemetry.robot.car
+    if car and not subject.stale and (socket := _socket(subject)) and _crashed(socket, int(time.monotonic())):
+        return [Line("The simulated car has crashed", "It stays put until you start the demo again.", "danger")]
+    return []
+
+
+@functools.lru_cache
+def _crashed(socket: str, _second: int) -> bool:
+    try:
+        return server.truth(socket, patience=0.1).crashed
+    except OSError:  # the driver reports a simulator that does not answer
+        return False
 
 
 def _socket(subject: LiveRobot) -> str:

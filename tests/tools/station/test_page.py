@@ -130,6 +130,22 @@ def test_arm_drive_let_go_break_a_leg_and_stop(visit, no_3d, tmp_path):
         robot.control.kill()
 
 
+def test_a_simulated_car_that_has_crashed_says_so(visit, no_3d, tmp_path):
+    (file := tmp_path / "patient.toml").write_text(PATIENT_ROBOT.replace("solo8", "f1tenth") + "pose_timeout = 1")
+    with (
+        SimulatedRobot(file, logs=tmp_path) as robot,
+        Station([robot.address]) as station,
+        Client(robot.address) as client,
+    ):
+        page = visit(station)
+        click_until(page, "Arm", lambda: client.status(20).mode == Mode.ACTIVE)
+        click_until(page, "Filter off", page.locator("#troubles", has_text="filter is off").count)
+        expect(page.locator("#troubles")).not_to_contain_text("crashed")
+        page.keyboard.down("a")
+        again_until(lambda: press_anew(page, "w"), lambda: robot.truth().crashed)
+        expect(page.locator("#troubles")).to_contain_text("The simulated car has crashed")
+
+
 def test_every_way_of_driving_and_of_letting_go(visit, no_3d, rigs):
     rig, other = rigs
     with Station([each.address for each in rigs]) as station:
