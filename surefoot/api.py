@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
 
-from surefoot import files, plugins
+from surefoot import plugins, validation
 from surefoot.drivers.driver import Driver
 from surefoot.errors import InputError, SurefootError, suggestion
 from surefoot.policies.stage import Finding, Signals, Stage
@@ -90,7 +90,7 @@ def _table(group: str, kind: str | type, options: dict[str, Any]) -> dict[str, A
 
 def _checked(robot: Robot) -> Robot:
     source = robot.source or f"the robot '{robot.name}'"
-    copy = files.convert(msgspec.to_builtins(robot, enc_hook=_path_as_text) | {"source": source}, Robot, source)
+    copy = validation.convert(msgspec.to_builtins(robot, enc_hook=_path_as_text) | {"source": source}, Robot, source)
     loading.validate(copy)
     return copy
 

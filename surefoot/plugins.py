@@ -4,7 +4,7 @@ import pkgutil
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from surefoot import files
+from surefoot import validation
 from surefoot.errors import InputError, suggestion
 
 # Classes that this program has added through `surefoot.api`, by entry-point group and kind.
@@ -18,7 +18,7 @@ def make_all(thing: str, tables: Iterable[Mapping[str, Any]], builtin: Mapping[s
         kind, options = split_kind(table, f"{robot.source}: {thing} {number}")
         where = f"{robot.source}: {thing} {number} ({kind})"
         maker = find(f"surefoot.{thing}s", kind, builtin, where)
-        made.append(maker(files.convert(options, maker.Options, where), robot, where))
+        made.append(maker(validation.convert(options, maker.Options, where), robot, where))
     return made
 
 

@@ -5,14 +5,14 @@ from typing import Any
 
 import yaml
 
-from surefoot import files
+from surefoot import files, validation
 from surefoot.errors import InputError
 
 MAX_VALUES = 200_000  # with aliases expanded
 
 
 def read_yaml(path: Path, loader: type[yaml.CBaseLoader | yaml.CSafeLoader]) -> dict[str, Any]:
-    """The file's one mapping, with every key folded by `files.fold`."""
+    """The file's one mapping, with every key folded by `validation.fold`."""
     text = files.read_text(path)
     try:
         _check_events(text, path)
@@ -47,7 +47,7 @@ def _fold_keys(root: yaml.Node, path: Path) -> None:
         if isinstance(node, yaml.MappingNode):
             seen = set()
             for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
-                key.value = files.fold(key.value)
+                key.value = validation.fold(key.value)
                 if key.value in seen:
                     raise InputError(f"{path}: line {key.start_mark.line + 1}: '{key.value}' is given twice")
                 seen.add(key.value)

@@ -11,9 +11,9 @@ from surefoot.drivers.mounting import STANDARD_GRAVITY, Mounting, RollPitchYaw
 from surefoot.drivers.serial_driver import Baud, SerialDriver, Steps
 from surefoot.drivers.transports.serial_framing import Framer
 from surefoot.drivers.wiring import check_sample_rate
-from surefoot.files import quantity
 from surefoot.robots.description import Robot
 from surefoot.robots.signals import NEVER, Readings, Source
+from surefoot.validation import quantity
 
 # Commands, as a descriptor set and a field.
 IDLE, RESUME = (0x01, 0x02), (0x01, 0x06)

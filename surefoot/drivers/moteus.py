@@ -8,9 +8,9 @@ from msgspec import Meta, Struct
 
 from surefoot.drivers.can_actuators import CanActuators, Drive
 from surefoot.drivers.transports import can
-from surefoot.files import quantity
 from surefoot.robots.description import Robot
 from surefoot.robots.signals import Readings, Source
+from surefoot.validation import quantity
 
 REPLY_WANTED = can.EXTENDED | 0x8000
 PADDING = 0x50

@@ -3,9 +3,9 @@
 import math
 from typing import Annotated
 
-from surefoot.files import quantity
 from surefoot.robots import rotations
 from surefoot.robots.rotations import Vector
+from surefoot.validation import quantity
 
 STANDARD_GRAVITY = 9.80665  # m/s^2 in a g
 

@@ -7,9 +7,9 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from surefoot.drivers import wiring
-from surefoot.files import quantity
 from surefoot.robots.description import Angle, Robot
 from surefoot.robots.signals import NEVER, Commands, DriveMode, DriveState
+from surefoot.validation import quantity
 
 Q24 = 1 << 24
 KRPM = 1000 * math.tau / 60  # rad/s

@@ -10,9 +10,9 @@ from surefoot.drivers.mounting import Turn
 from surefoot.drivers.scans import Scan
 from surefoot.drivers.serial_driver import Baud, SerialDriver, Steps
 from surefoot.drivers.transports.serial_framing import Framer
-from surefoot.files import quantity
 from surefoot.robots.description import Position, Robot
 from surefoot.robots.signals import NEVER, Readings, Source
+from surefoot.validation import quantity
 
 STOP, RESET, SCAN, HEALTH = b"\xa5\x25", b"\xa5\x40", b"\xa5\x20", b"\xa5\x52"
 SCAN_HEADER, HEALTH_HEADER = bytes.fromhex("a55a0500004081"), bytes.fromhex("a55a0300000006")

@@ -15,9 +15,9 @@ from surefoot.drivers.serial_driver import Baud, SerialDriver, Steps
 from surefoot.drivers.transports.serial_framing import Framer
 from surefoot.drivers.wiring import check_ids, check_sample_rate, joint_indices
 from surefoot.errors import InputError
-from surefoot.files import quantity
 from surefoot.robots.description import Joint, Robot
 from surefoot.robots.signals import NEVER, Commands, DriveState, Readings, Source
+from surefoot.validation import quantity
 
 COUNTS_PER_RADIAN = 4096 / math.tau
 CENTRE, LAST_COUNT = 2048, 4095

@@ -11,9 +11,9 @@ from surefoot.drivers.serial_driver import Baud, Steps
 from surefoot.drivers.transports.serial_framing import Framer
 from surefoot.drivers.wiring import check_sample_rate
 from surefoot.errors import InputError
-from surefoot.files import quantity
 from surefoot.robots.description import Robot
 from surefoot.robots.signals import Commands, DriveMode, DriveState, Readings, Source
+from surefoot.validation import quantity
 
 VERSION, CURRENT, BRAKE, SPEED, SERVO, SELECTED_VALUES = 0, 6, 7, 8, 12, 50
 # The transistors' temperature, speed, supply and fault, and last the status byte, which older firmware leaves out.

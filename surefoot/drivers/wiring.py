@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from surefoot import files
+from surefoot import validation
 from surefoot.errors import InputError, suggestion
 from surefoot.robots.description import Robot
 
@@ -12,12 +12,12 @@ def joint_indices(names: Sequence[str], robot: Robot, where: str) -> list[int]:
     for name in names:
         if name not in known:
             raise InputError(f"{where}: the robot has no joint '{name}'{suggestion(name, known)}")
-    files.refuse_repeats(list(names), f"{where}: joint")
+    validation.refuse_repeats(list(names), f"{where}: joint")
     return [known.index(name) for name in names]
 
 
 def check_ids(ids: Sequence[int], where: str) -> None:
-    files.refuse_repeats(list(map(str, ids)), f"{where}: id")
+    validation.refuse_repeats(list(map(str, ids)), f"{where}: id")
 
 
 def check_timeout(timeout: float, robot: Robot, where: str) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from surefoot import files
+from surefoot import validation
 from surefoot.policies.model_stage import ModelStage
 from surefoot.policies.stage import Finding, Signals
 from surefoot.robots.description import Robot
@@ -24,7 +24,7 @@ class AnomalyStage(ModelStage):
         super().__init__(options, robot, where)
         self.reads = [name for name in self.reads if name != "anomaly_tolerance"] + ["override"]
         self.writes = [*self.writes, "command"]
-        self._causes = files.convert(self.manifest.settings.get("causes"), list[str], f"{self.model.path}: causes")
+        self._causes = validation.convert(self.manifest.settings.get("causes"), list[str], f"{self.model.path}: causes")
 
     def step(self, signals: Signals, frames: Mapping[str, Frame]) -> Finding | None:
         signals["anomaly_tolerance"] = [self.options.tolerance]

@@ -6,7 +6,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from msgspec import Meta, Struct
 
-from surefoot import files
+from surefoot import validation
 from surefoot.errors import InputError
 from surefoot.policies import barrier, car_view
 from surefoot.policies.model import Model
@@ -51,7 +51,7 @@ class Barrier:
     def __init__(self, model: Model, step: Callable[..., vehicles.State] = vehicles.step) -> None:
         if model.manifest.role != ROLE:
             raise InputError(f"{model.path}: is a {model.manifest.role}, not a {ROLE}")
-        self.settings = files.convert(model.manifest.settings, FilterSettings, f"{model.path}: manifest: settings")
+        self.settings = validation.convert(model.manifest.settings, FilterSettings, f"{model.path}: manifest: settings")
         self.vehicle = Vehicle(**self.settings.vehicle)
         self.margin, self.disturbance = self.settings.margin, self.settings.disturbance
         self.view_size = car_view.Growth(*self.settings.view)

@@ -7,7 +7,7 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta, Struct
 
-from surefoot import files
+from surefoot import validation
 from surefoot.errors import InputError
 from surefoot.policies.car_barrier import STEP, Barrier
 from surefoot.policies.model import Model
@@ -27,7 +27,7 @@ class CarFilter(Stage):
     class Options(Struct):
         model: str
         # By default, both are the model's own.
-        margin: Annotated[float, files.quantity("m", 0.02, 0.25)] | None = None
+        margin: Annotated[float, validation.quantity("m", 0.02, 0.25)] | None = None
         disturbance: Annotated[float, Meta(ge=0, le=1)] | None = None
 
     rate = 1 / STEP

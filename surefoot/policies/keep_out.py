@@ -11,7 +11,7 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 from msgspec import Struct
 
-from surefoot import files
+from surefoot import validation
 from surefoot.errors import InputError
 from surefoot.policies import barrier
 from surefoot.policies.model import Model
@@ -64,7 +64,7 @@ class KeepOut:
         self.model = model = Model(path, robots * _ROWS)
         if model.manifest.role != ROLE:
             raise InputError(f"{path}: is a {model.manifest.role}, not a {ROLE} filter")
-        self.settings = files.convert(model.manifest.settings, Settings, path)
+        self.settings = validation.convert(model.manifest.settings, Settings, path)
         (back, forward), (right, left) = self.settings.retreats
         self._last_resorts = [0.0] * 3 + [back, 0.0, 0.0, forward, 0.0, 0.0, 0.0, left, 0.0, 0.0, right, 0.0]
         model.inputs["seconds"][:, 0] = _SECONDS * robots
@@ -127,7 +127,7 @@ class KeepOutStage(Stage):
 
     class Options(Struct):
         model: str
-        radius: Annotated[float, files.quantity("m", 0.05, 1.0)] | None = None  # in place of the model's
+        radius: Annotated[float, validation.quantity("m", 0.05, 1.0)] | None = None  # in place of the model's
 
     def __init__(self, options: Options, robot: Robot, where: str) -> None:
         super().__init__(options, robot, where)

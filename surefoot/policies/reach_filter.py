@@ -13,7 +13,7 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import ArrayLike, NDArray
 
-from surefoot import files
+from surefoot import validation
 from surefoot.errors import InputError, suggestion
 from surefoot.policies.model import Model
 from surefoot.policies.stage import Finding, Signals, Stage
@@ -57,7 +57,7 @@ class ReachFilter:
             raise InputError(f"{path}: is a {manifest.role}, not a {ROLE}; use the run's filter.onnx")
         given = manifest.settings | manifest.certificate
         fields = {key: given[key] for key in _Problem.__struct_fields__ if key in given}
-        problem = files.convert(fields, _Problem, f"{path}: its manifest")
+        problem = validation.convert(fields, _Problem, f"{path}: its manifest")
         self.states, self.controls = ([name for name, *_ in group] for group in (problem.states, problem.controls))
         self.level = problem.level + (problem.filter_margin if margin is None else margin)
 
@@ -114,7 +114,7 @@ class ReachFilterStage(Stage):
         model: str
         state: dict[str, str]
         control: dict[str, str]
-        rate: Annotated[float, files.quantity("Hz", 0.01, 1000)] | None = None  # by default, the model's
+        rate: Annotated[float, validation.quantity("Hz", 0.01, 1000)] | None = None  # by default, the model's
         margin: float | None = None
 
     def __init__(self, options: Options, robot: Robot, where: str) -> None:

@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct, field, to_builtins
 
-from surefoot import files
+from surefoot import files, validation
 from surefoot.errors import InputError, suggestion
 from surefoot.robots.description import Angle, Robot
 from surefoot.robots.writing import toml_lines
@@ -27,8 +27,8 @@ class Calibration(Struct):
 def apply_calibration(robot: Robot, path: Path) -> None:
     if not path.exists():
         raise InputError(f"{path}: no such file; `surefoot calibrate` writes it")
-    entries = files.convert(files.read_toml(path), Calibration, str(path)).joints
-    files.refuse_repeats([entry.name for entry in entries], f"{path}: joint")
+    entries = validation.convert(files.read_toml(path), Calibration, str(path)).joints
+    validation.refuse_repeats([entry.name for entry in entries], f"{path}: joint")
     measured = {entry.name: entry for entry in entries}
     for name in measured:
         if name not in robot.joint_names:

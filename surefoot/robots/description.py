@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
-from surefoot.files import quantity
+from surefoot.validation import quantity
 
 VERSION = 1
 

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from surefoot import files
+from surefoot import files, validation
 from surefoot.errors import InputError, suggestion
 from surefoot.robots.calibration import apply_calibration
 from surefoot.robots.description import VERSION, Robot
@@ -42,7 +42,7 @@ def find_robot(name: str | Path, extended_by: Path | None = None) -> Path:
 def load_robot(name: str | Path, *, calibrated: bool = True) -> Robot:
     """With `calibrated` false the calibration file is not read, so it need not exist yet."""
     path = find_robot(name)
-    robot = files.convert({**_read(path, MAX_EXTENDS), "source": str(path)}, Robot, str(path))
+    robot = validation.convert({**_read(path, MAX_EXTENDS), "source": str(path)}, Robot, str(path))
     validate(robot)
     if calibrated and robot.calibration:
         apply_calibration(robot, Path(robot.calibration))
@@ -54,20 +54,20 @@ def _read(path: Path, extends_left: int) -> dict[str, Any]:
     version = table.get("version")
     if version is None:
         raise InputError(f"{path}: 'version' is missing; add `version = {VERSION}` at the top")
-    if files.convert(version, int, f"{path}: version") != VERSION:
+    if validation.convert(version, int, f"{path}: version") != VERSION:
         raise InputError(f"{path}: version: {version!r} is not known; this release reads version {VERSION}")
     parent = table.pop("extends", None)
     if parent is None:
         return table
     if not extends_left:
         raise InputError(f"{path}: extends: more than {MAX_EXTENDS} files deep; do they extend each other?")
-    parent_path = find_robot(files.convert(parent, str, f"{path}: extends"), path)
+    parent_path = find_robot(validation.convert(parent, str, f"{path}: extends"), path)
     return _merged(_read(parent_path, extends_left - 1), table, path)
 
 
 def _normalised(table: dict[str, Any], path: Path, depth: int = 0) -> dict[str, Any]:
     """Folds the keys of the file and of its tables, and makes their paths absolute."""
-    result = files.fold_keys(table, str(path))
+    result = validation.fold_keys(table, str(path))
     for key, value in result.items():
         if key in PATH_KEYS and isinstance(value, str) and value:
             result[key] = _absolute_path(value, path)
@@ -91,9 +91,9 @@ def _merged(parent: dict[str, Any], child: dict[str, Any], path: Path) -> dict[s
         if isinstance(parent[key], dict) and isinstance(child[key], dict):
             result[key] = parent[key] | child[key]
         elif key == "joint" and _named(parent[key]) and _named(child[key]):
-            files.refuse_repeats([joint["name"] for joint in parent[key]], f"{path}: extends: joint")
+            validation.refuse_repeats([joint["name"] for joint in parent[key]], f"{path}: extends: joint")
             joints = {joint["name"]: joint for joint in parent[key]}
-            files.refuse_repeats([joint["name"] for joint in child[key]], f"{path}: joint")
+            validation.refuse_repeats([joint["name"] for joint in child[key]], f"{path}: joint")
             for joint in child[key]:
                 if (name := joint["name"]) not in joints:
                     hint = suggestion(name, joints)
@@ -114,9 +114,9 @@ def validate(robot: Robot) -> None:
     where = robot.source
     if bool(robot.joints) == bool(robot.car):
         raise InputError(f"{where}: a robot has either [[joint]] tables or a [car] table")
-    files.refuse_repeats(robot.joint_names, f"{where}: joint")
-    files.refuse_repeats([leg.name for leg in robot.legs], f"{where}: leg")
-    files.refuse_repeats([name for leg in robot.legs for name in leg.joints], f"{where}: leg: joint")
+    validation.refuse_repeats(robot.joint_names, f"{where}: joint")
+    validation.refuse_repeats([leg.name for leg in robot.legs], f"{where}: leg")
+    validation.refuse_repeats([name for leg in robot.legs for name in leg.joints], f"{where}: leg: joint")
     for joint in robot.joints:
         here = f"{where}: joint '{joint.name}'"
         if not joint.lower < joint.upper:

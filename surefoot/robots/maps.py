@@ -13,7 +13,7 @@ import yaml
 from msgspec import Meta, Struct
 from PIL import Image
 
-from surefoot import files
+from surefoot import files, validation
 from surefoot.errors import InputError
 from surefoot.robots.description import Robot
 from surefoot.robots.distance_map import FRAME_NAME, DistanceMap
@@ -29,14 +29,14 @@ MAX_MAP_BYTES = 1 << 20  # a frame's limit
 COARSEST = 0.2  # m; the filter cannot place a wall well enough on a coarser map
 UNKNOWN_GREY = 205  # what ROS saves for a cell that it never saw
 
-Coordinate = Annotated[float, files.quantity("m", -1e7, 1e7)]
+Coordinate = Annotated[float, validation.quantity("m", -1e7, 1e7)]
 Threshold = Annotated[float, Meta(ge=0, le=1)]
 
 
 class MapFile(Struct, kw_only=True):
     image: str
-    resolution: Annotated[float, files.quantity("m", 0.005, COARSEST)]
-    origin: tuple[Coordinate, Coordinate, Annotated[float, files.quantity("rad", -6.3, 6.3)]]
+    resolution: Annotated[float, validation.quantity("m", 0.005, COARSEST)]
+    origin: tuple[Coordinate, Coordinate, Annotated[float, validation.quantity("rad", -6.3, 6.3)]]
     negate: Literal["0", "1", "false", "true"] = "0"
     occupied_thresh: Threshold = 0.65
     free_thresh: Threshold = 0.196
@@ -108,7 +108,7 @@ def _read_description(path: Path) -> MapFile:
     table = {key: table[key] for key in table if difflib.get_close_matches(key, MapFile.__struct_fields__, cutoff=0.75)}
     for key in table.keys() & {"resolution", "origin", "occupied_thresh", "free_thresh"}:
         table[key] = [_number(item) for item in table[key]] if isinstance(table[key], list) else _number(table[key])
-    return files.convert(table, MapFile, str(path))
+    return validation.convert(table, MapFile, str(path))
 
 
 def _find_image(path: Path, written: str) -> Path:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from surefoot import files
+from surefoot import files, validation
 from surefoot.errors import InputError
 
 MAX_LINE_BYTES = 16 << 20
@@ -18,9 +18,9 @@ _METRES = re.compile(r"(?<=^[xy])[ _-]*[(\[]?m[)\]]?$")  # as in x_m, X M, x (m)
 
 def find_line(world: Path, kind: str) -> Path | None:
     """Beside `NAME_map.yaml` there may be `NAME_centerline.csv` and `NAME_raceline.csv`, in any letter case."""
-    wanted = f"{files.fold(world.stem).removesuffix('_map')}_{kind}.csv"
+    wanted = f"{validation.fold(world.stem).removesuffix('_map')}_{kind}.csv"
     spellings = (wanted, wanted.replace("_centerline.", "_centreline."))
-    return min((path for path in world.parent.glob("*") if files.fold(path.name) in spellings), default=None)
+    return min((path for path in world.parent.glob("*") if validation.fold(path.name) in spellings), default=None)
 
 
 def read_line(path: Path) -> np.ndarray:

@@ -7,7 +7,7 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from surefoot import files
+from surefoot import validation
 from surefoot.errors import InputError
 from surefoot.tools import options
 from surefoot.training import simulators, statistics, tasks
@@ -69,7 +69,7 @@ def _setting(text: str) -> tuple[list[str], Any]:
     key, equals, value = text.partition("=")
     if not key.strip() or not equals:
         raise argparse.ArgumentTypeError(f"expected KEY=VALUE, got '{text}'")
-    path = files.fold(key.strip()).split(".")
+    path = validation.fold(key.strip()).split(".")
     try:
         return path, tomllib.loads(f"value = {value}")["value"]
     except (ValueError, RecursionError):

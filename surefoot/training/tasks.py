@@ -36,7 +36,7 @@ class Request:
     episodes: int | None = None  # evaluation's count for each case; None for the protocol's
     device: str = "cpu"  # torch's name; `perform` has checked it
     simulator: str = "mujoco"  # for the legged tasks; see `simulators.back_end`
-    settings: dict[str, Any] = field(default_factory=dict)  # from `--set KEY=VALUE`; check with `files.convert`
+    settings: dict[str, Any] = field(default_factory=dict)  # from `--set KEY=VALUE`; check with `validation.convert`
 
 
 def default_simulator(action: str, task: str) -> str:

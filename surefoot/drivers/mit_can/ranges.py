@@ -7,9 +7,9 @@ from msgspec import Meta, Struct
 
 from surefoot.drivers.can_actuators import CanActuators, Drive
 from surefoot.errors import InputError, suggestion
-from surefoot.files import quantity
 from surefoot.robots.description import Robot
 from surefoot.robots.signals import Readings, Source
+from surefoot.validation import quantity
 
 
 class Ranges(NamedTuple):

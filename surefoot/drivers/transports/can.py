@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from surefoot.drivers.transports.packets import PacketPort
 from surefoot.errors import InputError
-from surefoot.files import quantity
+from surefoot.validation import quantity
 
 EXTENDED = 0x8000_0000  # added to a 29-bit id
 REMOTE = 0x4000_0000

@@ -15,9 +15,9 @@ from surefoot.drivers.unitree.packets import Kind, pack
 from surefoot.drivers.unitree.port import BridgePort
 from surefoot.drivers.unitree.rivals import Rivals
 from surefoot.errors import InputError
-from surefoot.files import quantity
 from surefoot.robots.description import Robot
 from surefoot.robots.signals import NEVER, Commands, DriveState, Readings, Source
+from surefoot.validation import quantity
 
 FAREWELL_PERIOD = 0.1  # s; it is repeated, since the bridge may have been replaced
 REBOOT_TIME = 2.0  # s of silence after which the robot may come back under its own controller

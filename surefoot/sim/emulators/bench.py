@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from surefoot import files
+from surefoot import validation
 from surefoot.drivers.hardware import make_drivers
 from surefoot.robots import rotations
 from surefoot.robots.description import Robot
@@ -31,7 +31,7 @@ def bench_robot(table: dict[str, Any], *, car: bool = False, rate: float = 100) 
     size = {"max_steering_rate": 3, "wheelbase": 0.3, "length": 0.5, "width": 0.3}
     body = {"car": limits | size} if car else {"joint": joints}
     description = {"version": 1, "name": "bench", "rate": rate, "driver": [table], "source": "bench.toml"}
-    return files.convert(description | body, Robot, "bench.toml")
+    return validation.convert(description | body, Robot, "bench.toml")
 
 
 class BenchBody:

@@ -7,7 +7,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
-from surefoot import files, plugins
+from surefoot import plugins, validation
 from surefoot.drivers.hardware import BUILTIN_DRIVERS
 from surefoot.errors import InputError, suggestion
 from surefoot.robots.description import Robot
@@ -150,5 +150,5 @@ def make_emulator(table: dict[str, Any], plant: Plant, number: int) -> tuple[Emu
         emulator_class = plugins.find("surefoot.emulators", kind, BUILTIN_EMULATORS, where)
     except InputError:
         raise InputError(f"{where} ({kind}) has no emulator; keep the real device with --real {number}") from None
-    emulator = emulator_class(files.convert(keys, driver.Options, f"{where} ({kind})"), plant, f"{kind}-{number}")
+    emulator = emulator_class(validation.convert(keys, driver.Options, f"{where} ({kind})"), plant, f"{kind}-{number}")
     return emulator, {key: value for key, value in (table | emulator.redirection()).items() if value is not None}

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Self
 import msgspec
 from msgspec import Struct
 
-from surefoot import files
+from surefoot import validation
 from surefoot.drivers.hardware import Hardware
 from surefoot.errors import InputError, SurefootError
 from surefoot.robots.description import Robot
@@ -181,7 +181,7 @@ class Hil:
         fields: Any = {}
         try:
             fields = msgspec.json.decode(packet, type=dict)
-            order = files.convert(fields, Order, "order")
+            order = validation.convert(fields, Order, "order")
             self._obey(order)
         except (SurefootError, msgspec.DecodeError) as error:
             return Answer(fields.get("number", 0), refusal=str(error))

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import numpy as np
 from msgspec import Meta, Struct, field
 
-from surefoot import files
+from surefoot import files, validation
 from surefoot.errors import InputError
 
 EXTENT = 1000.0  # m from the origin to the edge of the ground
@@ -15,7 +15,7 @@ MAX_BOXES = 1000
 MAX_NOISE_REGIONS = 200
 MAX_RECTANGLES = 5000  # of equal height, once the boxes have cut each other up; each is a block in the physics
 NOISE_DEVIATION = 0.3  # m; of each cell of the elevation map, at an intensity of 1
-Coordinate = Annotated[float, files.quantity("m", -EXTENT, EXTENT)]
+Coordinate = Annotated[float, validation.quantity("m", -EXTENT, EXTENT)]
 
 
 class Region(Struct):
@@ -24,7 +24,7 @@ class Region(Struct):
 
 
 class Box(Region):
-    height: Annotated[float, files.quantity("m", -5, 5)]  # negative digs a pit
+    height: Annotated[float, validation.quantity("m", -5, 5)]  # negative digs a pit
 
 
 class Noise(Region):
@@ -46,7 +46,7 @@ class Terrain(Struct):
 
 
 def load_terrain(path: Path) -> Terrain:
-    terrain = files.convert(files.read_toml(path), Terrain, str(path))
+    terrain = validation.convert(files.read_toml(path), Terrain, str(path))
     for table, regions in (("box", terrain.boxes), ("noise", terrain.noise)):
         for number, region in enumerate(regions, 1):
             for key, (low, high) in (("x", region.x), ("y", region.y)):

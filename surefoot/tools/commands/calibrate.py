@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from surefoot import files
+from surefoot import validation
 from surefoot.drivers.hardware import Hardware
 from surefoot.errors import InputError
 from surefoot.robots.calibration import Calibration, save_calibration
@@ -43,7 +43,7 @@ def run(arguments: argparse.Namespace) -> int:
     joints = calibrate(robot, pose, find_directions=not arguments.keep_directions)
 
     # What is stored must load, and suit the drives.
-    files.convert(msgspec.to_builtins(Calibration(1, joints)), Calibration, "the measured calibration")
+    validation.convert(msgspec.to_builtins(Calibration(1, joints)), Calibration, "the measured calibration")
     calibrated = copy.deepcopy(robot)
     for joint, measured in zip(calibrated.joints, joints, strict=True):
         joint.offset, joint.direction = measured.offset, measured.direction

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
-from surefoot.files import quantity
+from surefoot.validation import quantity
 
 VERSION = 1
 UNBOUNDED = 1e30  # stands for no limit, and fits in a float32

@@ -8,7 +8,7 @@ from typing import Annotated
 import numpy as np
 from msgspec import Struct
 
-from surefoot import files
+from surefoot import files, validation
 from surefoot.errors import InputError
 from surefoot.robots.description import VERSION, Angle, Damping, Stiffness
 from surefoot.robots.writing import toml_comment, toml_lines
@@ -28,7 +28,7 @@ class Given(Struct, kw_only=True):
     pose: list[Angle] = []
     stiffness: list[Stiffness] = []
     damping: list[Damping] = []
-    max_torque: list[Annotated[float, files.quantity("N m", 0.001, 2000)]] = []
+    max_torque: list[Annotated[float, validation.quantity("N m", 0.001, 2000)]] = []
 
 
 class Quadruped:
@@ -93,10 +93,10 @@ def _outside_legs(robot: RobotModel) -> list[str]:
 
 def with_robot_file(request: Request, model: Path) -> Request:
     """The same request, for a robot file in the run's folder."""
-    settings = files.fold_keys(request.settings, "--set")
+    settings = validation.fold_keys(request.settings, "--set")
     own = {key: settings.pop(key) for key in Given.__struct_fields__ if key in settings}
     listed = {key: value if isinstance(value, list) else [value] for key, value in own.items()}
-    robot, folder = Quadruped(model, files.convert(listed, Given, "--set")), request.out / "body"
+    robot, folder = Quadruped(model, validation.convert(listed, Given, "--set")), request.out / "body"
     written = {folder / name: text.encode() for name, text in robot.files().items()}
     for path, content in written.items():
         trained = (request.out / "checkpoint.pt").exists()

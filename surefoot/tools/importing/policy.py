@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from surefoot import files
+from surefoot import validation
 from surefoot.errors import InputError, suggestion
 from surefoot.tools.importing.description import UNBOUNDED, Description, PerJoint, PerValue, Term
 from surefoot.tools.importing.network import Foreign
@@ -241,7 +241,7 @@ class Policy:
         for part in self.parts:
             name = part.term.input if len(names) > 1 and part.term.input else names[0]
             if name not in groups:  # a trainer's YAML gives it as a key, and those are folded
-                name = next((each for each in names if files.fold(each) == name), name)
+                name = next((each for each in names if validation.fold(each) == name), name)
             if name not in groups:
                 raise self._fail(f"{network.path} has no input '{name}'{suggestion(name, names)}")
             groups[name].append(part)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from surefoot import files
+from surefoot import files, validation
 from surefoot.errors import InputError
 from surefoot.tools.importing.description import VERSION, Description
 from surefoot.tools.importing.documents import read_yaml
@@ -24,10 +24,10 @@ from surefoot.tools.importing.robot_model import RobotModel
 
 
 def _read_toml(source: Source) -> Table:
-    table = files.fold_keys(files.read_toml(source.path), str(source.path))
+    table = validation.fold_keys(files.read_toml(source.path), str(source.path))
     if "version" not in table:
         raise source.fail(f"'version' is missing; add `version = {VERSION}` at the top")
-    named = files.convert(table.get("weights", ""), str, f"{source.path}: weights")
+    named = validation.convert(table.get("weights", ""), str, f"{source.path}: weights")
     if named and "weights" not in source.options:
         return table | {"weights": files.path_in(source.path, named)}
     return table | {"weights": source.weights(source.path.parent)}
@@ -74,7 +74,7 @@ def read_source(path: Path, robot: RobotModel, options: Table) -> tuple[str, Sou
     source = Source(path, robot, options)
     table = {"version": VERSION} | READERS[kind](source)
     table |= {key: options[key] for key in _PLAIN_OPTIONS if key in options} | {"weights": str(table["weights"])}
-    description = files.convert(_without_none(table), Description, str(path))
+    description = validation.convert(_without_none(table), Description, str(path))
     description.action.scale = options.get("action_scale", description.action.scale)
     for term in description.terms:
         if term.name == "phase":

@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 from msgspec import Meta, Struct
 
-from surefoot import files
+from surefoot import validation
 from surefoot.errors import InputError, suggestion
 from surefoot.policies import planners
 from surefoot.policies.car_barrier import ROLE, Barrier
@@ -35,7 +35,7 @@ class Settings(Struct, kw_only=True):
     tracks: str = ""  # a folder to search for NAME_map.yaml; by default, fresh tracks are generated
     generated: Annotated[int, Meta(ge=1, le=100)] = 6
     cases: list[str] = []  # by default, all
-    seconds: Annotated[float, files.quantity("s", 0.1, 600)] | None = None  # of a run
+    seconds: Annotated[float, validation.quantity("s", 0.1, 600)] | None = None  # of a run
     laps: Annotated[int, Meta(ge=1, le=1000)] = 10
 
 
@@ -140,7 +140,7 @@ CASES = {
 
 
 def evaluate(request: Request) -> dict[str, Any]:
-    recipe, settings = find_recipe(request, {}), files.convert(request.settings, Settings, "--set")
+    recipe, settings = find_recipe(request, {}), validation.convert(request.settings, Settings, "--set")
     cases = CASES[recipe.name]
     known = list(cases) if recipe.is_paper else [*cases, "timing"]
     for name in settings.cases:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 from msgspec import Meta, Struct
 
-from surefoot import files
+from surefoot import validation
 from surefoot.errors import InputError, suggestion
 from surefoot.policies.car_barrier import FilterSettings
 from surefoot.robots.description import Robot
@@ -107,7 +107,9 @@ def find_recipe(request: Request, changes: dict[str, Any]) -> Recipe:
     if task not in _TASKS:
         raise InputError(f"unknown task '{request.task}'{suggestion(task, _TASKS)}")
     style, settings, minutes = _TASKS[task]
-    settings = files.convert(msgspec.to_builtins(settings) | files.fold_keys(changes, "--set"), Settings, "--set")
+    settings = validation.convert(
+        msgspec.to_builtins(settings) | validation.fold_keys(changes, "--set"), Settings, "--set"
+    )
     if settings.friction[0] > settings.friction[1]:
         raise InputError("--set: friction: give the lower end first")
     if settings.disturbance > settings.max_disturbance:

@@ -8,7 +8,7 @@ import torch
 from msgspec import Meta, Struct
 from torch import Tensor
 
-from surefoot import files
+from surefoot import files, validation
 from surefoot.errors import InputError
 from surefoot.robots.loading import SHIPPED
 from surefoot.training.reach import ablations, mppi, plots, scores
@@ -46,7 +46,7 @@ class Options(Struct):
 
 
 def evaluate(request: Request) -> dict[str, Any]:
-    options = files.convert(request.settings, Options, "--set")
+    options = validation.convert(request.settings, Options, "--set")
     source = find_system(request.task)
     make_game(source, {})
     with one_core():

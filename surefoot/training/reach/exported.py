@@ -14,7 +14,7 @@ import onnx
 import torch
 from torch import Tensor, nn
 
-from surefoot import files
+from surefoot import validation
 from surefoot.errors import InputError
 from surefoot.policies.manifest import VERSION, Manifest
 from surefoot.policies.model import Model
@@ -181,7 +181,7 @@ class Exported:
             for key, expected in _definition(system).items():
                 if model.manifest.settings.get(key) != expected:
                     raise InputError(f"{model.path}: was trained for another system: its '{key}' differs")
-        self.game = Game(system, files.convert(self.manifest.settings["solver"], Settings, str(self._value.path)))
+        self.game = Game(system, validation.convert(self.manifest.settings["solver"], Settings, str(self._value.path)))
 
     def margin(self, state: Tensor) -> Tensor:
         return self.game.value_sign * _run(self._value, state=state)[0]

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from surefoot import files
+from surefoot import files, validation
 from surefoot.errors import InputError, suggestion
 from surefoot.training.reach.game import UNBOUNDED, Game
 from surefoot.training.reach.settings import Settings
@@ -71,9 +71,11 @@ def find_system(task: str) -> Source:
 def make_game(source: Source, overrides: Mapping[str, Any]) -> Game:
     system, where = source.system, source.where
     _check_declarations(system, where)
-    files.convert(system.settings, Settings, f"{where}: settings")
-    settings = files.convert(
-        files.fold_keys(dict(system.settings), where) | files.fold_keys(dict(overrides), "--set"), Settings, "--set"
+    validation.convert(system.settings, Settings, f"{where}: settings")
+    settings = validation.convert(
+        validation.fold_keys(dict(system.settings), where) | validation.fold_keys(dict(overrides), "--set"),
+        Settings,
+        "--set",
     )
     if settings.visited_share + settings.boundary_share + settings.goal_share > 1 + 1e-9:
         raise InputError(f"{where}: visited_share, boundary_share and goal_share add up to more than 1")

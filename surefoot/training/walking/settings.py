@@ -4,7 +4,7 @@ from typing import Annotated, Any, TypeVar
 
 from msgspec import Meta, Struct, field
 
-from surefoot import files
+from surefoot import validation
 from surefoot.errors import InputError
 from surefoot.robots.description import Angle, Damping, Robot, Stiffness
 from surefoot.robots.loading import load_robot
@@ -18,7 +18,7 @@ Amount = Annotated[float, Meta(ge=0, le=100)]
 Range = tuple[Amount, Amount]
 CommandRange = tuple[Annotated[float, Meta(ge=-5, le=0)], Annotated[float, Meta(ge=0, le=5)]]
 Widths = Annotated[list[Annotated[int, Meta(ge=1, le=4096)]], Meta(min_length=1, max_length=8)]
-Delay = Annotated[float, files.quantity("s", 0, PERIOD)]
+Delay = Annotated[float, validation.quantity("s", 0, PERIOD)]
 MassShare = Annotated[float, Meta(ge=-0.2, le=2)]
 
 
@@ -37,7 +37,7 @@ class Conditions(Struct, kw_only=True):
     gyro_bias: Fraction = 0.01  # rad/s
     noise: Range = (0.0, 2.0)  # times 0.002 rad, 0.2 rad/s on joints and 0.03 rad/s on the gyro
     push: Amount = 0.4  # m/s along each level axis
-    push_interval: Annotated[float, files.quantity("s", PERIOD, 1e6)] = 5.0  # on average
+    push_interval: Annotated[float, validation.quantity("s", PERIOD, 1e6)] = 5.0  # on average
     substeps: Annotated[int, Meta(ge=2, le=100)] = 4  # of physics in a step of the policy
 
 
@@ -48,8 +48,8 @@ class Settings(Struct, kw_only=True):
     stiffness: list[Stiffness] = []
     damping: list[Damping] = []
     commands: tuple[CommandRange, CommandRange, CommandRange] = ((-0.3, 1.0), (0.0, 0.0), (-0.5, 0.5))
-    action_scale: Annotated[float, files.quantity("rad", 0.01, 2)] = 0.35
-    stride: Annotated[float, files.quantity("s", 0.16, 2)] | None = None  # the gait clock's period
+    action_scale: Annotated[float, validation.quantity("rad", 0.01, 2)] = 0.35
+    stride: Annotated[float, validation.quantity("s", 0.16, 2)] | None = None  # the gait clock's period
     lift: Annotated[float, Meta(ge=0, le=0.4)] = 0.2  # of the standing height, by which the clock raises a foot
     symmetry: bool = True
 
@@ -83,12 +83,12 @@ def robot_defaults(robot: Robot) -> dict[str, Any]:
 
 def read_settings(request: Request, schema: type[Schema], defaults: dict[str, Any]) -> Schema:
     """`--set` over the task's `defaults`, table by table."""
-    given = files.fold_keys(request.settings, "--set")
+    given = validation.fold_keys(request.settings, "--set")
     merged = defaults | given
     for key in defaults.keys() & given.keys():
         if isinstance(defaults[key], dict) and isinstance(given[key], dict):
-            merged[key] = defaults[key] | files.fold_keys(given[key], f"--set: {key}")
-    return files.convert(merged, schema, "--set")
+            merged[key] = defaults[key] | validation.fold_keys(given[key], f"--set: {key}")
+    return validation.convert(merged, schema, "--set")
 
 
 def robot_name(request: Request) -> str:

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from surefoot import files
+from surefoot import validation
 from surefoot.drivers.unitree.families import FAMILIES
 from surefoot.robots.description import Robot
 from surefoot.sim.conformance import bench_robot
@@ -30,7 +30,7 @@ def whole_robot(family, without=(), **keys):
     ]
     driver = {"kind": "unitree", "family": family, "interface": LOCAL} | keys
     description = {"version": 1, "name": family, "rate": 100, "joint": joints, "driver": [driver], "source": "test"}
-    return files.convert(description, Robot, "test")
+    return validation.convert(description, Robot, "test")
 
 
 def isolated(test):

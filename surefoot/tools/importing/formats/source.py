@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
-from surefoot import files
+from surefoot import validation
 from surefoot.drivers.unitree.families import FAMILIES
 from surefoot.errors import InputError, suggestion
 from surefoot.tools.importing.description import TermName
@@ -52,7 +52,7 @@ class Source:
 
     def term(self, label: str) -> str:
         """Our name for the term that the trainer calls `label`."""
-        name = (TERMS | files.fold_keys(self.options.get("term", {}), "--term")).get(files.fold(label))
+        name = (TERMS | validation.fold_keys(self.options.get("term", {}), "--term")).get(validation.fold(label))
         if name is None and "motion" in label.lower():
             raise self.fail(f"has the term '{label}', so it {TRACKING}")
         if name is None:
