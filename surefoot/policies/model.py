@@ -71,7 +71,8 @@ class Network:
         )
 
     def step(self) -> None:
-        self._run()
+        run = self._run  # called as a method, it would first be sought in the class
+        run()
         self._memory_view[:] = self._next_view
 
     def reset(self) -> None:

@@ -155,9 +155,10 @@ class LeggedController:
         commands = Commands(mode=drives, enabled=self._all[:], position=aims[0], stiffness=aims[1], damping=aims[2])
         clamped, lagging = self._limits.apply(commands, state.sent, measured.angles, measured.speeds, step)
         state.sent = commands.position
-        for leg in measured.lost_legs:
-            for joint in self._leg_joints[leg]:
-                commands.enabled[joint] = False
+        if measured.lost_legs:
+            for leg in measured.lost_legs:
+                for joint in self._leg_joints[leg]:
+                    commands.enabled[joint] = False
         if signals and (clamped or lagging or state.clamped or state.lagging) and not inputs.conditions.shadow:
             self._watch_targets(clamped, lagging, now, found)
         return commands, signals
@@ -217,7 +218,8 @@ class LeggedController:
         if self._pipeline.run(
             signals, frames, found, self._unfiltered if inputs.conditions.unfiltered else self._action
         ):
-            state.wanted = [*signals["joint_target"]]
+            wanted = signals["joint_target"]
+            state.wanted = wanted[:] if type(wanted) is list else list(wanted)
             if not isfinite(sum(state.wanted)):  # from a stage that does not declare it
                 raise ValueError("a joint target is not finite")
         return signals

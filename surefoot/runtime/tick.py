@@ -88,7 +88,8 @@ class Tick:
                 self._deadman.end_press(inputs)
         signals, state.followed = self._act(inputs, command, reaction, found)
 
-        mode, shown = machine.state.mode, machine.shown(found, now)
+        mode, troubled = machine.state.mode, found or machine.state.kept or machine.state.warnings
+        shown = machine.shown(found, now) if troubled else None
         status = Status(
             mode=mode,
             faults=list(shown) if shown else [],

@@ -82,17 +82,17 @@ def freeze_heap() -> None:
     gc.disable()
 
 
-def gather_heap() -> None:
-    """Moves the well-filled parts of the heap onto huge pages, whose addresses a waking processor finds sooner.
+def take_huge_pages() -> None:
+    """For the well-filled parts of the heap and of ONNX Runtime's code: a waking processor finds them sooner.
 
-    Only Linux 6.1 and later can, and nothing depends on it.
+    It takes Linux 6.1, and for the code a file system that can. Nothing depends on it.
     """
     libc, size = ctypes.CDLL(None), ctypes.c_size_t(_HUGE_PAGE)
     resident = ctypes.create_string_buffer(_HUGE_PAGE // mmap.PAGESIZE)
     for line in Path("/proc/self/maps").read_bytes().splitlines():
         span, access, _, _, inode, *_ = line.split()
         start, end = (int(address, 16) for address in span.split(b"-"))
-        if (access, inode) == (b"rw-p", b"0"):
+        if (access, inode) == (b"rw-p", b"0") or (access == b"r-xp" and b"onnxruntime_pybind" in line):
             for page in map(ctypes.c_void_p, range(start + -start % _HUGE_PAGE, end - _HUGE_PAGE + 1, _HUGE_PAGE)):
                 if not libc.mincore(page, size, resident) and resident.raw.count(1) > len(resident) / 2:
                     libc.madvise(page, size, _MADV_COLLAPSE)

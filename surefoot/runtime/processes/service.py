@@ -66,7 +66,7 @@ def serve(
         cycle = Cycle(tick, hardware, channels, guardian, conditions)
         cycle.inputs.frames = frames or []
         realtime.freeze_heap()
-        realtime.gather_heap()
+        realtime.take_huge_pages()
         granted = realtime.take_realtime()
         print(
             f"{robot.name}: disarmed{', in shadow' * shadow}; {robot.rate:g} Hz, slow tick {cost * 1e3:.2f} ms; "

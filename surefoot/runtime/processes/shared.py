@@ -40,7 +40,8 @@ class Ring:
 
     def publish(self, item: object) -> None:
         """Writes it as MessagePack."""
-        self._encode(item, self._encoded)
+        encode = self._encode  # called as a method, it would first be sought in the class
+        encode(item, self._encoded)
         self.write(self._encoded)
 
     def write(self, message: bytes | bytearray) -> None:
