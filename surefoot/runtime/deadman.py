@@ -38,7 +38,7 @@ class Deadman:
         if intent.held and intent.hold != state.ended_hold:
             if len(intent.velocity) != 3 or not isfinite(sum(intent.velocity) + sum(intent.action)):
                 found["command_dropped"] = "not three finite numbers"
-            elif -self._timeout <= now - intent.time <= self._timeout:
+            elif self._fresh(intent.time, inputs):
                 velocity = intent.velocity[:]
             if velocity is None:
                 state.ended_hold, state.timed_out = intent.hold, True

@@ -155,7 +155,7 @@ class LeggedController:
         commands = Commands(mode=drives, enabled=self._all[:], position=aims[0], stiffness=aims[1], damping=aims[2])
         clamped, lagging = self._limits.apply(commands, state.sent, measured.angles, measured.speeds, step)
         state.sent = commands.position
-        if measured.lost_legs:
+        if measured.lost_legs:  # even an empty loop is slow on cold caches
             for leg in measured.lost_legs:
                 for joint in self._leg_joints[leg]:
                     commands.enabled[joint] = False
@@ -219,7 +219,7 @@ class LeggedController:
             signals, frames, found, self._unfiltered if inputs.conditions.unfiltered else self._action
         ):
             wanted = signals["joint_target"]
-            state.wanted = wanted[:] if type(wanted) is list else list(wanted)
+            state.wanted = wanted[:] if type(wanted) is list else list(wanted)  # a slice is quicker
             if not isfinite(sum(state.wanted)):  # from a stage that does not declare it
                 raise ValueError("a joint target is not finite")
         return signals

@@ -100,6 +100,8 @@ class Supervisor:
     def shown(self, found: Found, now: float) -> Found:
         """What the operator is told, the worst first."""
         state = self.state
+        if not (found or state.kept or state.warnings):
+            return found
         state.warnings = {key: seen for key, seen in state.warnings.items() if now - seen[0] < WARNING_SHOWN}
         shown = state.kept | {key: detail for key, detail in found.items() if key not in state.kept}
         shown |= {key: detail for key, (_, detail) in state.warnings.items()}

@@ -88,8 +88,7 @@ class Tick:
                 self._deadman.end_press(inputs)
         signals, state.followed = self._act(inputs, command, reaction, found)
 
-        mode, troubled = machine.state.mode, found or machine.state.kept or machine.state.warnings
-        shown = machine.shown(found, now) if troubled else None
+        mode, shown = machine.state.mode, machine.shown(found, now)
         status = Status(
             mode=mode,
             faults=list(shown) if shown else [],
